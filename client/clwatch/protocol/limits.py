@@ -1,0 +1,15 @@
+"""Every stated limit. Each is well above what hashcat, the largest project known to us, brings."""
+
+MIB = 1 << 20
+
+SOURCE_BYTES = 32 * MIB
+DATA_BYTES = 512 * MIB  # one data file of a launch
+PROJECT_BYTES = 2048 * MIB
+PROJECT_FILES = 50_000
+VARIANTS = 4096  # of one program for one target, before constraints
+PROJECT_JOBS = 100_000
+MESSAGE_BYTES = 32 * MIB
+CHUNK_BYTES = 2 * MIB  # of file content in one message
+LOG_BYTES = MIB
+DIAGNOSTICS = 1000
+RESULT_BYTES = 1024 * MIB

@@ -1,0 +1,85 @@
+"""`report.json`: all that is known of one program, built for one target with one set of defines.
+
+None means that the toolchain does not say. It is never written as 0.
+"""
+
+from typing import Literal
+
+from clwatch.protocol.analysis import Occupancy
+from clwatch.protocol.record import Record, Sha256
+from clwatch.protocol.timing import Timing
+
+Status = Literal["ok", "error", "partial"]
+Severity = Literal["error", "warning", "note"]
+
+
+class Diagnostic(Record):
+    file: str | None
+    """Absolute in a published report; relative to the project until then."""
+    line: int | None
+    column: int | None
+    severity: Severity
+    message: str
+
+
+class Argument(Record):
+    """One parameter of a kernel, as the compiler describes it."""
+
+    name: str
+    type: str
+    address_space: Literal["private", "global", "constant", "local"]
+    access: Literal["read_only", "write_only", "read_write"] | None = None
+    const: bool = False
+
+
+class Kernel(Record):
+    vector_registers: int | None = None
+    scalar_registers: int | None = None
+    accumulation_registers: int | None = None
+    spill_bytes: int | None = None
+    scratch_bytes: int | None = None
+    local_bytes: int | None = None
+    code_bytes: int | None = None
+    instructions: int | None = None
+    occupancy: Occupancy | None = None
+    vectorized: bool | None = None
+    vector_width: int | None = None
+    wave_size: int | None = None
+    required_work_group: tuple[int, int, int] | None = None
+    max_work_group: int | None = None
+    arguments: tuple[Argument, ...] | None = None
+    file: str | None = None
+    line: int | None = None
+    """Where the kernel is defined."""
+    code_sha256: Sha256 | None = None
+    """Equal for two builds only if they run the same machine code on the same constants."""
+    listing: str | None = None
+    """Which of the report's files is this kernel's ISA."""
+    change: dict[str, int] = {}
+    """The figures that differ from the previous good build's, and by how much."""
+    timings: dict[str, Timing] = {}
+
+
+class Report(Record):
+    format: Literal[1]
+    host: str
+    project: str
+    root: str
+    """The project's folder, on the machine that has the sources."""
+    program: str
+    source: str
+    source_sha256: Sha256
+    target: str
+    variant: dict[str, str]
+    compiler: str
+    options: str
+    status: Status
+    diagnostics: tuple[Diagnostic, ...]
+    kernels: dict[str, Kernel]
+    files: dict[str, Sha256]
+    missing: dict[str, str] = {}
+    """Each artifact that a build normally has and this one lacks, with the reason."""
+    stale: tuple[str, ...] = ()
+    """Those of `files` that are left from the previous good build. Their first line says so."""
+    cached: bool = False
+    """Whether the build came from the store. Timings never do."""

@@ -1,0 +1,3 @@
+from typing import Literal
+
+Language = Literal["opencl", "clcpp", "amdgcn", "ptx", "llvm", "binary"]

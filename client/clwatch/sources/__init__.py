@@ -1,0 +1,1 @@
+"""The one place that reads users' files: configuration, includes, snapshots and watching."""

@@ -1,0 +1,1 @@
+"""The clwatch daemon. docs/architecture.md follows one save through it."""

@@ -1,0 +1,1 @@
+"""Pure functions over the text that compilers write, and over listings."""

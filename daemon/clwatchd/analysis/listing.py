@@ -1,0 +1,49 @@
+"""The one model that every instruction set is parsed into, and its readable form."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from clwatch.protocol.record import Record
+
+Isa = Literal["amdgcn", "r600", "sass", "ptx", "xe", "spirv", "x86", "aarch64"]
+
+
+class Instruction(Record, gc=False):
+    opcode: str
+    operands: str = ""
+    """As the toolchain wrote them. A branch names its target's label, never an address."""
+    predicate: str = ""
+    """What stands before the opcode, such as `@!P0`."""
+    labels: tuple[str, ...] = ()
+    """The labels that name this instruction. A called function's code follows the kernel's, under its name."""
+    file: str | None = None
+    """As `#line` gave it, so relative to the project."""
+    line: int | None = None
+    comment: str = ""
+    live_registers: int | None = None
+    """Only where the toolchain itself says."""
+
+
+class Listing(Record):
+    isa: Isa
+    instructions: tuple[Instruction, ...]
+    processor: str = ""
+    """The chip that the code is for, such as `gfx1100` or `sm_90`."""
+    note: str = ""
+    """What a reader must know about this code, such as which of a driver's versions it is."""
+
+
+def render(title: str, listing: Listing, source_line: Callable[[str, int], str | None]) -> str:
+    """The text of `kernels/NAME.isa`: each run of instructions under the source line that it came from."""
+    lines = [f"; {text}" for text in (title, *listing.note.splitlines())]
+    place: tuple[str | None, int | None] = (None, None)
+    for instruction in listing.instructions:
+        lines.extend(f"{label}:" for label in instruction.labels)
+        file, line = instruction.file, instruction.line
+        if file and line and (file, line) != place:
+            place = (file, line)
+            if (text := source_line(file, line)) is not None:
+                lines.append(f"; {file}:{line}  {text.strip()}")
+        code = " ".join(filter(None, (instruction.predicate, instruction.opcode, instruction.operands)))
+        lines.append(f"    {code}  ; {instruction.comment}" if instruction.comment else f"    {code}")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""Running kernels on live devices and measuring them."""

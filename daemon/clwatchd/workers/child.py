@@ -1,0 +1,100 @@
+"""A worker process: loads one toolchain, then does one job at a time until its pipe closes."""
+
+import ctypes
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import msgspec
+import platformdirs
+from msgspec.structs import replace
+
+from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.record import Record
+from clwatchd.backends import backend
+from clwatchd.backends.interface import Compiler, Toolchain
+from clwatchd.workers import artifacts
+from clwatchd.workers.confine import confine
+from clwatchd.workers.jobs import BuildJob, Built, Failed, Order, Ready, Reply, RunJob
+from clwatchd.workers.staging import Stage
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Birth(Record):
+    """The one argument of a worker, as JSON."""
+
+    toolchain: Toolchain
+    scratch: str
+    pipe: int
+    parent: int
+
+
+def command(birth: Birth) -> list[str]:
+    # -P: the daemon's current folder may hold anything, and must not be searched for modules.
+    return [sys.executable, "-P", "-m", "clwatchd.workers.child", msgspec.json.encode(birth).decode()]
+
+
+def main(birth: Birth) -> None:
+    # A worker stuck in a compiler never sees its pipe close, so the kernel must end it with the daemon.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != birth.parent:
+        return
+    os.set_inheritable(birth.pipe, False)
+    pipe = Connection(birth.pipe)
+    for reply in _serve(birth, pipe):
+        pipe.send_bytes(msgspec.msgpack.encode(reply))
+
+
+def _serve(birth: Birth, pipe: Connection) -> Iterator[Reply]:
+    scratch = Path(birth.scratch)
+    os.chdir(scratch)
+    # The embedded toolchain is found through the data folder, which must not move with HOME.
+    os.environ["XDG_DATA_HOME"] = platformdirs.user_data_dir()
+    os.environ.update(HOME=birth.scratch, TMPDIR=birth.scratch, XDG_CACHE_HOME=birth.scratch)
+    try:
+        confine(birth.toolchain, scratch)
+        compiler = backend(birth.toolchain.backend).load(birth.toolchain, scratch)
+        yield Ready(tuple(compiler.targets()))
+        if not pipe.poll(0.05):  # a job that is already waiting warms the toolchain just as well
+            compiler.warm()
+        stage = Stage(scratch)
+        orders = msgspec.msgpack.Decoder(Order)
+        while True:
+            order = orders.decode(pipe.recv_bytes())
+            if isinstance(order, BuildJob):
+                yield from _build(compiler, stage, order)
+            elif isinstance(order, RunJob):
+                from clwatchd.timing.runner import run
+
+                yield from run(compiler, stage.enter(order.recipe, order.tree), order, interrupted=pipe.poll)
+    except EOFError:
+        return
+    except (ClwatchError, OSError) as error:
+        yield Failed(str(error))
+    except Exception as error:  # whatever a driver raises costs one job and this worker
+        traceback.print_exc()
+        yield Failed(f"{type(error).__name__}: {error}")
+
+
+def _build(compiler: Compiler, stage: Stage, job: BuildJob) -> Iterator[Built]:
+    unit = stage.enter(job.recipe, job.tree)
+    reads = None
+    if job.recipe.open_ended:
+        from clwatchd.workers.reads import Reads
+
+        reads = Reads(stage.copy)
+    for build in compiler.build(unit):
+        for built in artifacts.stages(unit, build, stage.source_line):
+            if reads and built.status != "partial" and (opened := reads.finish()) is not None:
+                built = replace(built, read=tuple(n for n in job.tree.files if str(stage.path(n)) in opened))
+            yield built
+
+
+if __name__ == "__main__":
+    main(msgspec.json.decode(sys.argv[1], type=Birth))
+    os._exit(0)  # drivers' exit handlers can hang or crash

@@ -1,0 +1,104 @@
+"""What the daemon and a worker say to each other."""
+
+from clwatch.protocol.launch import Runs
+from clwatch.protocol.record import Record, Sha256
+from clwatch.protocol.report import Diagnostic, Kernel, Status
+from clwatch.protocol.snapshot import Language
+from clwatch.protocol.target import Target
+from clwatch.protocol.timing import Timing
+
+
+class Recipe(Record):
+    """How to compile one program. Paths are relative to the project."""
+
+    target: Target
+    language: Language
+    sources: tuple[str, ...]
+    defines: dict[str, str]
+    options: tuple[str, ...]
+    include_dirs: tuple[str, ...]
+    open_ended: bool = False
+    """Whether a computed `#include` may name any file of the project."""
+
+
+class Tree(Record):
+    """The files that a job may read."""
+
+    root: str
+    files: dict[str, Sha256]
+    contents: dict[Sha256, bytes]
+    """Of those that the worker's previous job did not have at the same path."""
+
+
+class BuildJob(Record, tag=True):
+    recipe: Recipe
+    tree: Tree
+
+
+class Contender(Record):
+    """A finished build, to be run."""
+
+    binary: bytes
+    kernels: dict[str, Kernel]
+    defines: dict[str, str]
+
+
+class RunJob(Record, tag=True):
+    recipe: Recipe
+    tree: Tree
+    runs: Runs
+    data: dict[str, bytes]
+    """The content of `runs.data_files()`."""
+    current: Contender
+    previous: Contender | None = None
+    """The previous good build, or the baseline: what verdicts and outputs are judged against."""
+    reference: Contender | None = None
+    """The program's first variant, when `current` is another: what its output must equal."""
+
+
+class Interrupt(Record, tag=True):
+    """Asks the running measurement to stop soon. Ignored between jobs."""
+
+
+class Ready(Record, tag=True):
+    """A worker's first words."""
+
+    targets: tuple[Target, ...]
+
+
+class Built(Record, tag=True):
+    """One stage of a build. Each replaces the one before, and the last is not `partial`."""
+
+    status: Status
+    options: str
+    diagnostics: tuple[Diagnostic, ...]
+    kernels: dict[str, Kernel]
+    missing: dict[str, str]
+    files: dict[str, bytes]
+    read: tuple[str, ...] | None = None
+    """For an open-ended recipe, the files that the compiler opened, if that is known."""
+
+
+class Measured(Record, tag=True):
+    """All that a run has found so far. Each replaces the one before, and the last is `final`."""
+
+    final: bool
+    timings: dict[str, dict[str, Timing]] = {}
+    """By kernel, then by launch."""
+    diagnostics: tuple[Diagnostic, ...] = ()
+    """An error here fails the result, but leaves its build in place."""
+    files: dict[str, bytes] = {}
+    """Text to publish beside the build's, such as the listing of the code that was timed."""
+    interrupted: bool = False
+    spoiled: bool = False
+    """The kernel may have damaged this process or its context, which must not be used again."""
+
+
+class Failed(Record, tag=True):
+    """The toolchain did not load, or the job met trouble that is not its source's fault."""
+
+    message: str
+
+
+Order = BuildJob | RunJob | Interrupt
+Reply = Ready | Built | Measured | Failed
