@@ -1,0 +1,240 @@
+"""Arithmetic, comparisons and logic over defines, as C has them: for `where` and for launch sizes.
+
+Beyond C there are `**`, `//`, `and`, `or`, `not`, `1 < x < 9`, quoted words and a few functions.
+Time and size are bounded: the text is short, every number fits 128 bits, and a name is read once.
+"""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from clwatch.protocol.errors import UsageError
+
+Value = int | float | bool | str
+_Node = Callable[[Callable[[str], Value]], Value]
+
+LONGEST = 1000  # characters
+_BITS = 128
+_TOKEN = re.compile(
+    r"""\s*(?:(?P<number>0[xX][\da-fA-F]+[uUlL]*|\.?\d(?:[eE][-+]|[\w.])*)|(?P<name>[A-Za-z_]\w*)"""
+    r"""|(?P<text>"[^"]*"|'[^']*')|(?P<sign>\*\*|//|<<|>>|[<>=!]=|&&|\|\||\S))""",
+    re.ASCII,
+)
+_WORDS = {"and": "&&", "or": "||", "not": "not"}
+
+
+class _Mistake(Exception):
+    """Says what is wrong, but not in which expression."""
+
+
+def _divide(a: Any, b: Any) -> Any:
+    if isinstance(a, float) or isinstance(b, float):
+        return a / b
+    return a // b if (a < 0) == (b < 0) else -(-a // b)
+
+
+def _power(a: Any, b: Any) -> Any:
+    if isinstance(a, float) or isinstance(b, float) or b < 0:
+        return math.pow(a, b)
+    return a**b if b <= _BITS or abs(a) < 2 else math.inf
+
+
+_BINARY: dict[str, tuple[int, Callable[[Any, Any], Any]]] = {
+    "|": (5, operator.or_),
+    "^": (6, operator.xor),
+    "&": (7, operator.and_),
+    "==": (8, operator.eq),
+    "!=": (8, operator.ne),
+    "<": (9, operator.lt),
+    "<=": (9, operator.le),
+    ">": (9, operator.gt),
+    ">=": (9, operator.ge),
+    "<<": (10, lambda a, b: a << min(b, _BITS + 1)),
+    ">>": (10, operator.rshift),
+    "+": (11, operator.add),
+    "-": (11, operator.sub),
+    "*": (12, operator.mul),
+    "/": (12, _divide),
+    "//": (12, operator.floordiv),
+    "%": (12, lambda a, b: a - b * _divide(operator.index(a), operator.index(b))),
+    "**": (14, _power),
+}
+_CHOICE, _NOT, _ORDER, _PREFIX = 1, 4, 9, 13
+_LEVELS = {"?": _CHOICE, "||": 2, "&&": 3} | {sign: level for sign, (level, _) in _BINARY.items()}
+_UNARY: dict[str, Callable[[Any], Any]] = {
+    "-": operator.neg,
+    "+": operator.pos,
+    "~": lambda a: ~operator.index(a),
+    "!": operator.not_,
+    "not": operator.not_,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "min": min,
+    "max": max,
+    "abs": abs,
+    "ceil_div": lambda a, b: -(-a // b),
+    "round_up": lambda a, b: -(-a // b) * b,
+}
+
+
+def evaluate(text: str, names: Mapping[str, int | float | str]) -> Value:
+    """A name's text counts as a number if it is one, or arithmetic that gives one; else as a word."""
+    known: dict[str, Value] = {}
+
+    def look_up(name: str) -> Value:
+        if name not in known:
+            if name not in names:
+                raise _Mistake(f"{name} is not defined{nearest(name, names) or ' (a word needs quotes)'}")
+            known[name] = value = names[name]  # so a name that leads back to itself ends as a word
+            if isinstance(value, str):
+                try:
+                    known[name] = _parse(value)(look_up)
+                except _Mistake:
+                    known[name] = value.strip()
+        return known[name]
+
+    try:
+        return _parse(text)(look_up)
+    except (_Mistake, RecursionError) as mistake:
+        reason = mistake if isinstance(mistake, _Mistake) else "it is nested too deeply"
+        raise UsageError(f"in {text if len(text) < 100 else text[:97] + '...'!r}: {reason}") from None
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: a suggestion, or nothing."""
+    from difflib import get_close_matches
+
+    folded = {other.casefold(): other for other in known}
+    close = get_close_matches(name.casefold(), folded, 1)
+    return f"; did you mean {folded[close[0]]}?" if close else ""
+
+
+@lru_cache(4096)
+def _parse(text: str) -> _Node:
+    if len(text) > LONGEST:
+        raise _Mistake(f"it is longer than {LONGEST} characters")
+    parser = _Parser(text)
+    node = parser.expression(0)
+    parser.expect("")
+    return node
+
+
+class _Parser:
+    """Precedence climbing. A node is a function from the names' values to its own."""
+
+    def __init__(self, text: str) -> None:
+        found = [(str(match.lastgroup), match[0].lstrip()) for match in _TOKEN.finditer(text.rstrip())]
+        self._tokens = [
+            ("sign", ""),
+            *reversed([("sign", _WORDS[t]) if t in _WORDS else (k, t) for k, t in found]),
+        ]
+
+    @property
+    def _next(self) -> str:
+        return self._tokens[-1][1]
+
+    def expect(self, sign: str) -> None:
+        if self._next != sign:
+            raise self._surprise(repr(sign) if sign else "an operator")
+        self._tokens.pop()
+
+    def _surprise(self, wanted: str) -> _Mistake:
+        return _Mistake(f"expected {wanted}, found {repr(self._next) if self._next else 'the end'}")
+
+    def expression(self, above: int) -> _Node:
+        left, middle = self._operand(), None
+        while (level := _LEVELS.get(self._next, 0)) > above:
+            sign = self._tokens.pop()[1]
+            if sign == "?":
+                chosen = self.expression(0)
+                self.expect(":")
+                return _choice(left, chosen, self.expression(0))
+            right = self.expression(_PREFIX if sign == "**" else level)
+            right = _once(right) if level == _ORDER else right
+            if middle and level == _ORDER:
+                left = _binary("&&", left, _binary(sign, middle, right))
+            else:
+                left = _binary(sign, left, right)
+            middle = right if level == _ORDER else None
+        return left
+
+    def _operand(self) -> _Node:
+        kind, token = self._tokens[-1]
+        if kind == "sign" and token != "(" and token not in _UNARY:
+            raise self._surprise("a number or a name")
+        self._tokens.pop()
+        if token == "(":
+            node = self.expression(0)
+            self.expect(")")
+            return node
+        if kind == "sign":
+            return _call(token, _UNARY[token], self.expression(_NOT if token == "not" else _PREFIX))
+        if kind == "name" and self._next == "(":
+            return self._function(token)
+        if kind == "name" and token not in ("true", "false"):
+            return lambda look_up: look_up(token)
+        value = _number(token) if kind == "number" else token[1:-1] if kind == "text" else token == "true"
+        return lambda _: value
+
+    def _function(self, name: str) -> _Node:
+        if name not in _FUNCTIONS:
+            raise _Mistake(f"there is no function {name}, only {', '.join(_FUNCTIONS)}")
+        arguments: list[_Node] = []
+        while self._next == ("," if arguments else "("):
+            self._tokens.pop()
+            arguments.append(self.expression(0))
+        self.expect(")")
+        return _call(name, _FUNCTIONS[name], *arguments)
+
+
+def _number(token: str) -> int | float:
+    try:
+        if re.fullmatch(r"(?i)(0x[\da-f]+|0b[01]+|\d+)[ul]*", token):
+            digits = token.rstrip("uUlL")
+            return _bounded(int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0))
+        return _bounded(float(token.rstrip("fFhH")))
+    except ValueError:
+        raise _Mistake(f"{token} is not a number") from None
+
+
+def _bounded(number: int | float) -> int | float:
+    if number.bit_length() > _BITS if isinstance(number, int) else not math.isfinite(number):
+        raise _Mistake("a number is too large")
+    return number
+
+
+def _once(node: _Node) -> _Node:
+    """The middle of `a < b < c` is used twice, and nesting that must not double the work each time."""
+    return lru_cache(1)(node)
+
+
+def _choice(condition: _Node, chosen: _Node, otherwise: _Node) -> _Node:
+    truth = _call("?", bool, condition)
+    return lambda look_up: (chosen if truth(look_up) else otherwise)(look_up)
+
+
+def _binary(sign: str, left: _Node, right: _Node) -> _Node:
+    if sign == "&&":
+        return _choice(left, _call(sign, bool, right), lambda _: False)
+    if sign == "||":
+        return _choice(left, lambda _: True, _call(sign, bool, right))
+    return _call(sign, _BINARY[sign][1], left, right)
+
+
+def _call(sign: str, function: Callable[..., Any], *operands: _Node) -> _Node:
+    def node(look_up: Callable[[str], Value]) -> Value:
+        values = [operand(look_up) for operand in operands]
+        for value in values:
+            if isinstance(value, str) and sign not in ("==", "!="):
+                raise _Mistake(f"{value!r} is not a number")
+        try:
+            return _bounded(function(*values))
+        except ZeroDivisionError:
+            raise _Mistake("division by zero") from None
+        except (TypeError, ValueError, OverflowError):
+            raise _Mistake(f"{sign} cannot take {' and '.join(map(str, values))}") from None
+
+    return node
