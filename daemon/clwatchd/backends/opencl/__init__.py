@@ -1,0 +1,25 @@
+"""Live devices, through the OpenCL drivers that the host has, or else the embedded PoCL."""
+
+import os
+from pathlib import Path
+
+from clwatchd.backends.interface import Compiler, Toolchain
+from clwatchd.backends.opencl import icd
+
+INSTALL = "your device's OpenCL driver; for the CPU, run `clwatchd toolchain install`"
+EMBEDDED = True
+
+
+def claims(name: str) -> bool:
+    return False
+
+
+def locate() -> list[Toolchain]:
+    return icd.toolchains()
+
+
+def load(toolchain: Toolchain, scratch: Path) -> Compiler:
+    os.environ["PYOPENCL_NO_CACHE"] = "1"  # read on import; that cache misses changes in headers
+    from clwatchd.backends.opencl.driver import Driver
+
+    return Driver(toolchain, scratch)

@@ -1,0 +1,125 @@
+"""One OpenCL driver, loaded into this worker: its devices, and building for them."""
+
+import ctypes
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyopencl as cl
+
+from clwatch.protocol.errors import ClwatchError, UnavailableError
+from clwatch.protocol.record import digest
+from clwatch.protocol.target import Target
+from clwatchd.backends.interface import Build, Compiled, Toolchain, Unit, file_identity
+from clwatchd.backends.opencl import devices, icd, queries
+from clwatchd.backends.opencl.vendor import RefusedError, vendor_of
+
+_SOURCE_FAULTS = (
+    cl.status_code.BUILD_PROGRAM_FAILURE,
+    cl.status_code.INVALID_BUILD_OPTIONS,
+    cl.status_code.INVALID_COMPILER_OPTIONS,
+    cl.status_code.INVALID_BINARY,
+)
+_WARM_UP = b"kernel void warm(global float *x) { x[get_global_id(0)] = sqrt(x[0]); }\n"
+
+
+class Driver:
+    def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
+        self._vendor = vendor_of(toolchain.location)
+        settings = devices.settings()
+        os.environ.update(self._vendor.ENVIRONMENT)
+        found = _devices(toolchain.location, scratch)
+        identity = digest(file_identity(toolchain.location), settings, self._vendor.identity())
+        self._targets = devices.targets(found, identity, " (embedded)" * (toolchain.origin == "embedded"))
+        self._devices = {target.name: device for target, device in zip(self._targets, found, strict=True)}
+        self._contexts: dict[str, cl.Context] = {}
+
+    def targets(self) -> list[Target]:
+        return self._targets
+
+    def warm(self) -> None:
+        # A context takes memory on its device, so the others get theirs when they are asked for.
+        for target in self._targets[:1]:
+            for _ in self.build(Unit(target, "opencl", "warm.cl", _WARM_UP, (), ())):
+                pass
+
+    def open(self, target: Target) -> tuple[cl.Context, cl.Device]:
+        if target.name not in self._devices:
+            raise UnavailableError(f"the device {target.name} is gone; see `clwatch targets`")
+        device = self._devices[target.name]
+        if target.name not in self._contexts:
+            self._contexts[target.name] = cl.Context([device])
+        return self._contexts[target.name], device
+
+    def program(self, unit: Unit) -> cl.Program:
+        """Built and ready to launch."""
+        try:
+            return self._program(unit)
+        except RefusedError as error:
+            raise ClwatchError(f"{unit.source} does not build for {unit.target.name}: {error}") from error
+
+    def build(self, unit: Unit) -> Iterator[Build]:
+        try:
+            program = self._program(unit)
+            yield from self._vendor.stages(unit, self._base(unit, program))
+        except RefusedError as error:
+            yield Build("error", str(error), added_options=self._vendor.OPTIONS)
+
+    def _base(self, unit: Unit, program: cl.Program) -> Build:
+        device = self.open(unit.target)[1]
+        kernels = {
+            name: Compiled(figures, None) for name, figures in queries.kernels(program, device).items()
+        }
+        binary = program.binaries[0]
+        return Build(
+            "ok",
+            _log(program._get_prg(), device),
+            kernels,
+            files={"program.bin": binary} if binary else {},
+            missing={} if binary else {"binary": "the driver returned an empty binary"},
+            added_options=self._vendor.OPTIONS,
+        )
+
+    def _program(self, unit: Unit) -> cl.Program:
+        context, device = self.open(unit.target)
+        options = [*unit.options, *self._vendor.OPTIONS]
+        program = None
+        try:
+            # The bare class: pyopencl's wrapper adds a cache and an include folder, and drops a failed log.
+            if unit.language in ("opencl", "clcpp"):
+                if unit.language == "clcpp" and not any(o.startswith("-cl-std=") for o in options):
+                    options.append("-cl-std=CLC++")
+                options += ["-cl-kernel-arg-info", *(f"-I{folder}" for folder in unit.include_dirs)]
+                program = cl._cl._Program(context, unit.text)
+            else:
+                program = cl._cl._Program(context, [device], [self._vendor.loadable(unit)])
+            program._build(" ".join(options).encode(), [device])
+        except cl.Error as error:
+            if error.code not in _SOURCE_FAULTS:
+                raise
+            log = _log(program, device) if program is not None else ""
+            reason = cl.status_code.to_string(error.code)  # type: ignore[operator]
+            raise RefusedError(log or f"error: the driver refused {unit.source}: CL_{reason}\n") from error
+        return cl.Program(program)
+
+
+def _log(program: "cl._cl._Program", device: cl.Device) -> str:
+    log = str(program.get_build_info(device, cl.program_build_info.LOG)).strip("\0 \n")
+    return log and log + "\n"
+
+
+def _devices(library: str, scratch: Path) -> list[cl.Device]:
+    icd.select(library, scratch)
+    warnings.simplefilter("ignore", cl.CompilerWarning)
+    try:
+        ctypes.CDLL(library)  # the loader skips a broken driver without a word
+    except OSError as error:
+        raise UnavailableError(
+            f"the OpenCL driver {library} does not load: {error}. Reinstall it, or remove its .icd file"
+        ) from error
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:  # a GPU's driver offers no platform where it finds no GPU
+        return []
+    return [device for platform in platforms for device in platform.get_devices() if device.available]

@@ -1,0 +1,58 @@
+"""What the OpenCL API tells of a built program's kernels, on any driver."""
+
+from typing import Any, Literal
+
+import pyopencl as cl
+
+from clwatch.protocol.report import Argument, Kernel
+
+_SPACES: dict[int, Literal["private", "global", "constant", "local"]] = {
+    cl.kernel_arg_address_qualifier.GLOBAL: "global",
+    cl.kernel_arg_address_qualifier.CONSTANT: "constant",
+    cl.kernel_arg_address_qualifier.LOCAL: "local",
+}
+_ACCESS: dict[int, Literal["read_only", "write_only", "read_write"]] = {
+    cl.kernel_arg_access_qualifier.READ_ONLY: "read_only",
+    cl.kernel_arg_access_qualifier.WRITE_ONLY: "write_only",
+    cl.kernel_arg_access_qualifier.READ_WRITE: "read_write",
+}
+
+
+def kernels(program: cl.Program, device: cl.Device) -> dict[str, Kernel]:
+    return {kernel.function_name: _figures(kernel, device) for kernel in program.all_kernels()}
+
+
+def _figures(kernel: cl.Kernel, device: cl.Device) -> Kernel:
+    def ask(name: str) -> Any:
+        try:
+            return kernel.get_work_group_info(getattr(cl.kernel_work_group_info, name), device)
+        except cl.Error:
+            return None
+
+    x, y, z = ask("COMPILE_WORK_GROUP_SIZE") or (0, 0, 0)
+    return Kernel(
+        local_bytes=ask("LOCAL_MEM_SIZE"),
+        scratch_bytes=ask("PRIVATE_MEM_SIZE"),
+        max_work_group=ask("WORK_GROUP_SIZE"),
+        required_work_group=(x, y, z) if x else None,
+        arguments=_arguments(kernel),
+    )
+
+
+def _arguments(kernel: Any) -> tuple[Argument, ...] | None:
+    info = cl.kernel_arg_info
+    try:
+        return tuple(
+            Argument(
+                name=kernel.get_arg_info(index, info.NAME),
+                type=kernel.get_arg_info(index, info.TYPE_NAME),
+                address_space=_SPACES.get(kernel.get_arg_info(index, info.ADDRESS_QUALIFIER), "private"),
+                access=_ACCESS.get(kernel.get_arg_info(index, info.ACCESS_QUALIFIER)),
+                const=bool(
+                    kernel.get_arg_info(index, info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST
+                ),
+            )
+            for index in range(kernel.num_args)
+        )
+    except cl.Error:  # not promised for a program that was made from a binary
+        return None
