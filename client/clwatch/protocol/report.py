@@ -5,7 +5,7 @@ None means that the toolchain does not say. It is never written as 0.
 
 from typing import Literal
 
-from clwatch.protocol.analysis import Occupancy
+from clwatch.protocol.analysis import Code, Occupancy
 from clwatch.protocol.record import Record, Sha256
 from clwatch.protocol.timing import Timing
 
@@ -20,6 +20,8 @@ class Diagnostic(Record):
     column: int | None
     severity: Severity
     message: str
+    code: Code | None = None
+    """Only for a finding of the analysis."""
 
 
 class Argument(Record):
