@@ -1,11 +1,97 @@
-"""The keys of a `[programs.NAME]` table that say how to run its kernels."""
+"""The keys of a `[programs.NAME]` table that say how to run its kernels (docs/launches.md)."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
 
 from clwatch.protocol.record import Table
 
+Amount = int | float | str
+"""A number, or arithmetic over defines and constants."""
+Size = Annotated[tuple[int | str, ...], Meta(min_length=1, max_length=3)]
+Cache = Literal["cold", "warm"]
 
-class Launch(Table):
+
+class Data(Table):
+    """An argument that is more than numbers. Its type in the signature decides which keys apply."""
+
+    count: int | str | None = None
+    type: str | None = None
+    """Of the elements, where it is not to be the signature's."""
+    null: bool = False
+
+    random: tuple[Amount, Amount] | None = None
+    seed: Annotated[int, Meta(ge=0)] = 0
+    fill: Amount | tuple[Amount, ...] | None = None
+    ramp: bool | tuple[Amount, Amount] = False
+    """The first value and the step; `true` is 0 and 1."""
+    values: tuple[Amount, ...] | None = None
+    file: str | None = None
+    fields: "dict[str, Value] | None" = None
+
+    size: Size | None = None
+    channels: str | None = None
+    format: str | None = None
+
+    addressing: Literal["none", "clamp", "clamp_to_edge", "repeat", "mirrored_repeat"] | None = None
+    filter: Literal["nearest", "linear"] | None = None
+    normalized: bool = False
+
+
+Value = Amount | bool | tuple[Amount, ...] | Data
+"""For a pointer or an image, a string is the name of one of the program's `buffers`."""
+
+
+class Step(Table, kw_only=True):
     kernel: str
-    name: str = "default"
+    global_size: Size = field(name="global")
+    local: Size | None = None
+    args: dict[str, Value] = {}
+
+
+class Tolerance(Table):
+    """Two numbers agree when they are within `absolute + relative * |wanted|`."""
+
+    relative: Annotated[float, Meta(ge=0)] | None = None
+    absolute: Annotated[float, Meta(ge=0)] | None = None
+
+
+class Method(Table, kw_only=True):
+    """What launches and pipelines have in common."""
+
+    name: Annotated[str, Meta(min_length=1)] = "default"
+    constants: dict[str, Amount] = {}
+    prepare: tuple[Step, ...] = ()
+    """Untimed, and run once."""
+    bytes: Amount | None = None
+    flops: Amount | None = None
+    outputs: tuple[str, ...] | None = None
+    """The buffers to compare between builds. By default, all that are written."""
+    expect: dict[str, str] = {}
+    tolerance: Tolerance = Tolerance()
+    cache: Cache = "cold"
+    budget_ms: Annotated[float, Meta(gt=0, le=60_000)] = 250
+    precision: Annotated[float, Meta(ge=0, lt=1)] | None = None
+    """How near to the median its interval must come, as a fraction. By default, set by the device."""
+
+
+class Launch(Method, kw_only=True):
+    kernel: str
+    global_size: Size = field(name="global")
+    local: Annotated[tuple[int | str | Size, ...], Meta(min_length=1)] | None = None
+    """One size, or a list of sizes to rank."""
+    args: dict[str, Value] = {}
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Without a local size, since there may be several."""
+        return (Step(kernel=self.kernel, global_size=self.global_size, args=self.args),)
+
+
+class Pipeline(Method, kw_only=True):
+    """Timed as a whole. The total is reported with the kernel of the last step."""
+
+    steps: Annotated[tuple[Step, ...], Meta(min_length=1)]
 
 
 class Runs(Table):
@@ -13,15 +99,35 @@ class Runs(Table):
     lists are joined and their tables merged, key by key."""
 
     launch: tuple[Launch, ...] = ()
+    pipeline: tuple[Pipeline, ...] = ()
+    constants: dict[str, Amount] = {}
+    buffers: dict[str, Data] = {}
 
     def __bool__(self) -> bool:
         """Whether there is anything to run."""
-        return bool(self.launch)
+        return bool(self.launch or self.pipeline)
 
     def data_files(self) -> set[str]:
         """The files that running needs, as written: relative to the project."""
-        return set()
+        files: set[str] = set()
+        values: list[Value] = [*self.buffers.values()]
+        for entry in self.entries():
+            files.update(entry.expect.values())
+            values += (value for step in (*entry.prepare, *entry.steps) for value in step.args.values())
+        while values:
+            if isinstance(value := values.pop(), Data):
+                files.update(() if value.file is None else [value.file])
+                values += (value.fields or {}).values()
+        return files
 
     def only(self, kernels: tuple[str, ...]) -> "Runs":
         """What is left to run under `--kernel`."""
-        return Runs(tuple(launch for launch in self.launch if launch.kernel in kernels))
+        return Runs(
+            tuple(launch for launch in self.launch if launch.kernel in kernels),
+            tuple(line for line in self.pipeline if any(step.kernel in kernels for step in line.steps)),
+            self.constants,
+            self.buffers,
+        )
+
+    def entries(self) -> tuple[Launch | Pipeline, ...]:
+        return (*self.launch, *self.pipeline)

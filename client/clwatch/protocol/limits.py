@@ -4,6 +4,7 @@ MIB = 1 << 20
 
 SOURCE_BYTES = 32 * MIB
 DATA_BYTES = 512 * MIB  # one data file of a launch
+LAUNCH_BYTES = 8192 * MIB  # all buffers of one launch, and at most a fifth of the device's memory
 PROJECT_BYTES = 2048 * MIB
 PROJECT_FILES = 50_000
 VARIANTS = 4096  # of one program for one target, before constraints

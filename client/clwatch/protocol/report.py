@@ -60,6 +60,8 @@ class Kernel(Record):
     change: dict[str, int] = {}
     """The figures that differ from the previous good build's, and by how much."""
     timings: dict[str, Timing] = {}
+    skipped: dict[str, str] = {}
+    """The launches that this variant cannot run on this device, with the reason."""
 
 
 class Report(Record):

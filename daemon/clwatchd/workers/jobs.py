@@ -41,6 +41,12 @@ class Contender(Record):
     binary: bytes
     kernels: dict[str, Kernel]
     defines: dict[str, str]
+    runs: Runs | None = None
+    """The launches that it was written for, where they are not the job's: a save may change both."""
+    data: dict[str, bytes] = {}
+    """Those of its data files whose content is not in the job's `data`."""
+    source: BuildJob | None = None
+    """With all contents, where its files are not the job's. Read only to learn its typedefs and structs."""
 
 
 class RunJob(Record, tag=True):
@@ -54,6 +60,8 @@ class RunJob(Record, tag=True):
     """The previous good build, or the baseline: what verdicts and outputs are judged against."""
     reference: Contender | None = None
     """The program's first variant, when `current` is another: what its output must equal."""
+    variant: bool = False
+    """Whether the program has several. One that the device cannot run is then skipped, not an error."""
 
 
 class Interrupt(Record, tag=True):
@@ -85,6 +93,10 @@ class Measured(Record, tag=True):
     final: bool
     timings: dict[str, dict[str, Timing]] = {}
     """By kernel, then by launch."""
+    skipped: dict[str, dict[str, str]] = {}
+    """Likewise: why a variant or one of several local sizes cannot run on this device."""
+    running: str | None = None
+    """What the device is about to run, for the message if it never ends or crashes."""
     diagnostics: tuple[Diagnostic, ...] = ()
     """An error here fails the result, but leaves its build in place."""
     files: dict[str, bytes] = {}
