@@ -1,0 +1,1 @@
+"""NVIDIA's tools: from PTX to a cubin, its figures and its SASS."""

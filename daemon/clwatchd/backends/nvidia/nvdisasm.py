@@ -1,0 +1,58 @@
+"""Turns a cubin into SASS."""
+
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+
+from clwatch.protocol.record import Record
+from clwatchd.analysis import sass
+from clwatchd.analysis.listing import Instruction
+from clwatchd.backends import tool
+from clwatchd.backends.nvidia import tools
+
+
+class Sass(Record):
+    functions: dict[str, list[Instruction]]
+    missing: dict[str, str] = {}
+    final: bool = True
+
+
+def disassemble(cubin: bytes, ptx_lines: bool) -> Iterator[Sass]:
+    """With the first nvdisasm that reads it. `ptx_lines` asks for lines of the PTX, not of its source."""
+    reason = "nvdisasm is not installed"
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file, ThreadPoolExecutor(1) as beside:
+        file.write(cubin)
+        file.flush()
+        for program in tools.programs("nvdisasm"):
+            command = (program, file.name, "--print-code", "--no-vliw")
+            counting = beside.submit(tool.run, *command, "--life-range-mode", "count")
+            printed = tool.run(*command, "--print-line-info-ptx" if ptx_lines else "--print-line-info")
+            if not printed.ok:
+                reason = _reason(program, printed)
+                continue
+            functions = sass.functions(printed.output.decode(errors="replace"))
+            if not counting.done():
+                yield Sass(functions, final=False)
+            if (counted := counting.result()).ok:
+                yield Sass(
+                    _with_counts(functions, sass.live_registers(counted.output.decode(errors="replace")))
+                )
+            else:
+                yield Sass(functions, {"live_registers": _reason(program, counted)})
+            return
+    yield Sass({}, {"isa": f"{reason}; {tools.REMEDY}"})
+
+
+def _with_counts(
+    functions: dict[str, list[Instruction]], counts: dict[str, list[int]]
+) -> dict[str, list[Instruction]]:
+    return {
+        name: [replace(instruction, live_registers=counts[name][at]) for at, instruction in enumerate(code)]
+        for name, code in functions.items()
+    }
+
+
+def _reason(program: str, outcome: tool.Outcome) -> str:
+    return f"{program} cannot read this cubin ({' '.join(outcome.log.split())[:200]})"
