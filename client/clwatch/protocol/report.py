@@ -39,6 +39,7 @@ class Kernel(Record):
     scalar_registers: int | None = None
     accumulation_registers: int | None = None
     spill_bytes: int | None = None
+    scalar_spills: int | None = None
     scratch_bytes: int | None = None
     local_bytes: int | None = None
     code_bytes: int | None = None
