@@ -15,7 +15,7 @@ class Instruction(Record, gc=False):
     predicate: str = ""
     """What stands before the opcode, such as `@!P0`."""
     labels: tuple[str, ...] = ()
-    """The labels that name this instruction. A called function's code follows the kernel's, under its name."""
+    """Those that name this instruction. A called function's code follows the kernel's, under its name."""
     file: str | None = None
     """As `#line` gave it, so relative to the project."""
     line: int | None = None
@@ -47,3 +47,8 @@ def render(title: str, listing: Listing, source_line: Callable[[str, int], str |
         code = " ".join(filter(None, (instruction.predicate, instruction.opcode, instruction.operands)))
         lines.append(f"    {code}  ; {instruction.comment}" if instruction.comment else f"    {code}")
     return "\n".join(lines) + "\n"
+
+
+def instruction_lines(rendered: bytes) -> list[int]:
+    """The number of each instruction's line in what `render` wrote."""
+    return [number for number, line in enumerate(rendered.split(b"\n"), 1) if line.startswith(b"    ")]

@@ -1,26 +1,53 @@
 """Turns a back end's build into the figures, diagnostics and files that are published."""
 
+import os
+import re
 import shlex
+import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from clwatch.protocol import limits, names
+from clwatch.protocol.analysis import FILE, KINDS, Analysis
 from clwatch.protocol.report import Diagnostic
+from clwatchd.analysis.constants import Constants
 from clwatchd.analysis.diagnostics import parse_log
-from clwatchd.analysis.listing import render
+from clwatchd.analysis.findings import ConstantsOn, findings
+from clwatchd.analysis.listing import Listing, instruction_lines, render
+from clwatchd.analysis.occupancy import occupancy
+from clwatchd.analysis.summary import summarize
 from clwatchd.backends.interface import Build, Unit
 from clwatchd.workers.jobs import Built
 
 SourceLine = Callable[[str, int], str | None]
 
+_ANALYSED_AT_ONCE = 100  # instructions, which take about a millisecond: less than a stage of their own
+_INCLUDE = re.compile(rb'(?m)^[ \t]*#[ \t]*include\b[ \t]*(?:["<]([^">\n\0]*))?')
+
 
 def stages(unit: Unit, build: Build, source_line: SourceLine) -> Iterator[Built]:
     """What to publish for one stage of a back end. The last has the build's own status."""
+    built = _listed(unit, build, source_line)
+    listings = {name: kernel.listing for name, kernel in build.kernels.items() if kernel.listing}
+    if build.status == "partial" or not listings:
+        yield built
+        return
+    if sum(len(listing.instructions) for listing in listings.values()) > _ANALYSED_AT_ONCE:
+        yield replace(built, status="partial")
+    yield _analysed(built, listings, _constants_on(unit, source_line))
+
+
+def _listed(unit: Unit, build: Build, source_line: SourceLine) -> Built:
     log = build.log.encode(errors="replace")
     if len(log) > limits.LOG_BYTES:
         log = log[: limits.LOG_BYTES] + b"\n[the log was cut here]\n"
     files = {"build.log": log, **build.files}
+    missing = dict(build.missing)
     kernels = {}
     for name, stem in names.distinct(build.kernels).items():
         figures, listing = build.kernels[name].figures, build.kernels[name].listing
@@ -28,13 +55,77 @@ def stages(unit: Unit, build: Build, source_line: SourceLine) -> Iterator[Built]
             path = f"kernels/{stem}.isa"
             files[path] = render(f"{name} for {unit.target.name}", listing, source_line).encode()
             figures = replace(figures, listing=path, instructions=len(listing.instructions))
+        processor = listing.processor if listing else unit.target.name
+        try:
+            figures = replace(figures, occupancy=occupancy(processor, figures))
+        except Exception as error:  # no fault of ours may cost the user their ISA
+            missing.setdefault("occupancy", _fault(name, error))
+        if listing and listing.isa in ("amdgcn", "sass") and not figures.occupancy:
+            missing.setdefault("occupancy", f"the limits of {processor} or the needs of {name} are not known")
         kernels[name] = figures
-    missing = dict(build.missing)
     if build.status == "ok" and not kernels:
         missing["kernels"] = "the program defines no kernel"
     options = shlex.join((*unit.options, *build.added_options))
     diagnostics = _diagnostics(unit, build, log.decode(errors="replace"))
-    yield Built(build.status, options, diagnostics, kernels, missing, files)
+    return Built(build.status, options, diagnostics, kernels, missing, files)
+
+
+def _analysed(built: Built, listings: dict[str, Listing], constants_on: ConstantsOn) -> Built:
+    missing = dict(built.missing)
+    kernels = {}
+    for name, listing in listings.items():
+        figures = built.kernels[name]
+        try:
+            summary = summarize(listing, figures, instruction_lines(built.files[figures.listing or ""]))
+            kernels[name] = replace(summary, findings=findings(name, listing, figures, summary, constants_on))
+        except Exception as error:  # as above
+            missing.setdefault("analysis", _fault(name, error))
+            continue
+        if listing.isa == "amdgcn" and listing.instructions and not summary.live_vector:
+            missing.setdefault("live_registers", f"{name} is recursive, or calls code that is not listed")
+    notes = dict.fromkeys(
+        Diagnostic(found.file, found.line, None, "note", found.message, found.code)
+        for kernel in kernels.values()
+        for found in kernel.findings
+    )
+    room = max(limits.DIAGNOSTICS - len(built.diagnostics), 0)
+    return replace(
+        built,
+        diagnostics=(*built.diagnostics, *list(notes)[:room]),
+        missing=missing,
+        files={**built.files, FILE: msgspec.json.encode(Analysis(1, KINDS, kernels)) + b"\n"},
+    )
+
+
+def _fault(kernel: str, error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{Path(place.filename).name}:{place.lineno}"
+    return f"a fault in clwatch, not in {kernel}; please report it: {error!r} at {where}"
+
+
+def _constants_on(unit: Unit, source_line: SourceLine) -> ConstantsOn:
+    @cache
+    def constants() -> Constants | None:  # few programs come to need this
+        texts = _all_source(unit) if unit.language in ("opencl", "clcpp") else None
+        return Constants(text.decode(errors="replace") for text in texts) if texts else None
+
+    return lambda file, line: known.on(source_line(file, line) or "") if (known := constants()) else []
+
+
+def _all_source(unit: Unit) -> list[bytes] | None:
+    """The program and every header that it may include. None if it computes the name of one."""
+    sources, seen = [(Path(), unit.text)], set()
+    for folder, text in sources:  # which grows as headers are met
+        for name in _INCLUDE.findall(text):
+            if not name:
+                return None
+            for path in (base / os.fsdecode(name) for base in (folder, *map(Path, unit.include_dirs))):
+                # The compiler has read what it needed, so what cannot be opened was not included.
+                with suppress(OSError):
+                    if path.is_file() and (real := path.resolve()) not in seen:
+                        seen.add(real)
+                        sources.append((real.parent, real.read_bytes()))
+    return [text for _, text in sources]
 
 
 def _diagnostics(unit: Unit, build: Build, log: str) -> tuple[Diagnostic, ...]:

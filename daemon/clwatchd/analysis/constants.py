@@ -1,0 +1,65 @@
+"""Finds the unsuffixed constants that are the only doubles on their line of source.
+
+This reads words, not C: whatever shares a declaration with `double` is taken to be one. That can
+hide a constant, and never blames one where the program asked for doubles.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+_NOT_CODE = re.compile(r"""//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'""")
+_UNSUFFIXED = (
+    r"(?:(?:\d++\.\d*+|\.\d++)(?:[eE][-+]?\d++)?+|\d++[eE][-+]?\d++|0[xX][\da-fA-F.]++[pP][-+]?\d++"
+    r"|M_(?:E|LOG2E|LOG10E|LN2|LN10|PI|PI_[24]|[12]_PI|2_SQRTPI|SQRT2|SQRT1_2))"
+)
+_TOKEN = re.compile(
+    rf"(?P<cast>\(\s*(?:float|half)\d*\s*\)[\s(-]*+)?(?<![\w.])(?:(?P<constant>{_UNSUFFIXED})(?![\w.])|[A-Za-z_]\w*)"
+)
+_DEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)(.*)")
+_DOUBLE = re.compile(r"(?:convert_|as_)?double\d*(?:_\w+)?")
+_NAME = re.compile(r"\b[A-Za-z_]\w*")
+_NEVER_DOUBLE = frozenset(
+    ("const", "constant", "float", "for", "global", "if", "int", "kernel", "local", "return", "uint", "void")
+)
+
+
+class Constants:
+    def __init__(self, texts: Iterable[str]) -> None:
+        """`texts` is all the source that the program may have read."""
+        text = _NOT_CODE.sub(" ", "\n".join(texts).replace("\r\n", "\n").replace("\\\n", " "))
+        macros = _DEFINE.findall(text)
+        bodies = defaultdict(list)
+        for name, body in macros:
+            bodies[name].append(re.fullmatch(rf"[\s(-]*+{_UNSUFFIXED}[\s)]*", body))
+        self._macros = {name for name, matches in bodies.items() if all(matches)}
+        self._doubles = _doubles(re.sub(r"(?m)^[ \t]*#.*", "", text), macros)
+
+    def on(self, line: str) -> list[str]:
+        code = _NOT_CODE.sub(" ", line)
+        if not self._doubles.isdisjoint(_NAME.findall(code)):
+            return []
+        tokens = (token for token in _TOKEN.finditer(code) if not token["cast"])
+        return list(
+            dict.fromkeys(token[0] for token in tokens if token["constant"] or token[0] in self._macros)
+        )
+
+
+def _doubles(code: str, macros: list[tuple[str, str]]) -> set[str]:
+    """The names that may stand for a double: types, macros, and whatever is declared with one of those."""
+    aliases = defaultdict(list)  # by a name, those that are types or macros for a double if it is one
+    declared: dict[str, list[list[str]]] = defaultdict(list)
+    for name, body in macros:
+        for word in _NAME.findall(body):
+            aliases[word].append([name])
+    for statement in re.split(r"[;{}]", code):
+        names = _NAME.findall(statement)
+        for word in set(names):
+            (aliases if "typedef" in names[:2] else declared)[word].append(names)
+    types = [word for word in {*aliases, *declared} if _DOUBLE.fullmatch(word)]
+    found = set(types)
+    for word in types:
+        fresh = {name for names in aliases[word] for name in names} - found - _NEVER_DOUBLE
+        found |= fresh
+        types.extend(fresh)
+    return found.union(*(names for word in types for names in declared[word])) - _NEVER_DOUBLE
