@@ -1,0 +1,49 @@
+"""AMD GPUs with no GPU: compiles through comgr, as AMD's OpenCL driver does."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from clwatchd import toolchain as embedded
+from clwatchd.backends.amd import chips
+from clwatchd.backends.interface import Compiler, Toolchain
+
+INSTALL = "run `clwatchd toolchain install`, or install ROCm 6.0 or later (the packages comgr and rocm-llvm)"
+EMBEDDED = True
+
+_LIBRARIES = ("libamd_comgr.so.3", "libamd_comgr.so.2")
+
+
+def claims(name: str) -> bool:
+    stem = name.lower().removesuffix(chips.WAVE64)
+    return stem.startswith("gfx") or any(stem in names for names in chips.NAMES.values())
+
+
+def locate() -> list[Toolchain]:
+    folders = [root / lib for root in rocm_roots() for lib in ("lib", "lib64")]
+    candidates = [*(folder / name for folder in folders for name in _LIBRARIES), *_known_to_the_loader()]
+    libraries = dict.fromkeys(path.resolve() for path in candidates if path.is_file())
+    found = [Toolchain("amd", str(path), "system", (str(path.parent.parent),)) for path in libraries]
+    if prefix := embedded.installed():
+        found.append(Toolchain("amd", str(prefix / "lib" / "libamd_comgr.so"), "embedded"))
+    return found
+
+
+def load(toolchain: Toolchain, scratch: Path) -> Compiler:
+    from clwatchd.backends.amd.compiler import AmdCompiler
+
+    return AmdCompiler(toolchain, scratch)
+
+
+def rocm_roots() -> list[Path]:
+    return [Path(root) for root in (os.environ.get("ROCM_PATH"), "/opt/rocm") if root]
+
+
+def _known_to_the_loader() -> list[Path]:
+    ldconfig = shutil.which("ldconfig", path=f"/sbin:/usr/sbin:{os.defpath}")
+    if not ldconfig:
+        return []
+    cache = os.fsdecode(subprocess.run([ldconfig, "-p"], capture_output=True, check=False).stdout)
+    entries = (line.strip() for line in cache.splitlines())
+    return [Path(entry.partition(" => ")[2]) for entry in entries if entry.startswith(_LIBRARIES)]
