@@ -1,0 +1,150 @@
+"""One device as a place to measure. It outlives a job: the next save finds its programs and data there.
+
+Data is restored and compared on the device, since a fast GPU gets through it a hundred times
+sooner than the bus could carry it.
+"""
+
+from collections.abc import Callable, Hashable
+from importlib import resources
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import pyopencl as cl
+
+from clwatch.protocol import limits
+from clwatch.protocol.limits import MIB
+from clwatch.protocol.target import Target
+from clwatchd.backends.interface import Unit
+from clwatchd.timing.contents import Content
+from clwatchd.timing.images import Picture
+from clwatchd.timing.layouts import Array, Type
+from clwatchd.timing.memory import GUARD_BYTES, Memory
+from clwatchd.timing.problems import ImpossibleError, Work
+
+T = TypeVar("T")
+
+_KEPT_BYTES = 2048 * MIB
+_KEPT_PROGRAMS = 32
+_KEPT_TYPES = 1024
+
+
+class Live(Hashable, Protocol):
+    """The back end of a live device."""
+
+    def open(self, target: Target) -> tuple[cl.Context, cl.Device]: ...
+
+    def program(self, unit: Unit) -> cl.Program: ...
+
+
+class Bench:
+    def __init__(self, compiler: Live, target: Target) -> None:
+        self.compiler = compiler
+        self.context, self.device = compiler.open(target)
+        self.cpu = target.kind == "cpu"
+        self.queue = cl.CommandQueue(self.context, self.device, cl.command_queue_properties.PROFILING_ENABLE)
+        self._programs: dict[Hashable, cl.Program] = {}
+        self._types: dict[Hashable, Type] = {}
+        self._memories: dict[Hashable, Memory] = {}
+        self._in_use: set[Hashable] = set()
+        self._group = min(256, self.device.max_work_group_size)
+        self._flag = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4)
+        source = resources.files(__package__).joinpath("bench.cl").read_bytes()
+        program = compiler.program(Unit(target, "opencl", "bench.cl", source, (), ()))
+        self._sweep, self._idle, self._differ = (cl.Kernel(program, n) for n in ("sweep", "idle", "differ"))
+        self._idle.set_arg(1, self._flag)
+        self._differ.set_arg(3, self._flag)
+        self._zeros: cl.Buffer | None = None
+
+    def program(self, key: Hashable, unit: Callable[[], Unit]) -> cl.Program:
+        return _recalled(self._programs, key, lambda: self.compiler.program(unit()), _KEPT_PROGRAMS)
+
+    def type(self, key: Hashable, learn: Callable[[], Type]) -> Type:
+        return _recalled(self._types, key, learn, _KEPT_TYPES)
+
+    def check_room(self, sizes: dict[str, int]) -> None:
+        # Each buffer is there up to five times: as given, in use, prepared by two builds, and as a result.
+        most = min(limits.LAUNCH_BYTES, self.device.global_mem_size // 5)
+        largest = self.device.max_mem_alloc_size - 2 * GUARD_BYTES
+        for name, size in sizes.items():
+            if size > largest:
+                raise ImpossibleError(
+                    f"{name} takes {size // MIB} MiB; this device's limit is {largest // MIB} MiB"
+                )
+        if (total := sum(sizes.values())) > most:
+            raise ImpossibleError(
+                f"the buffers take {total // MIB} MiB; the limit on this device is {most // MIB} MiB"
+            )
+
+    def memory(self, content: Content, picture: Picture | None = None) -> Work[Memory]:
+        key = (content.key(), picture)
+        self._in_use.add(key)
+        if (memory := self._memories.pop(key, None)) is None:
+            self._trim(2 * content.size)
+            memory = Memory(self.queue, content, picture)
+            yield from memory.fill(content)
+        self._memories[key] = memory
+        return memory
+
+    def release(self) -> None:
+        """Ends a launch. The device is shared, so only so much stays for the next save."""
+        self._in_use.clear()
+        self._trim(0)
+
+    def _trim(self, coming: int) -> None:
+        excess = coming + sum(memory.footprint for memory in self._memories.values())
+        excess -= min(_KEPT_BYTES, self.device.global_mem_size // 8)
+        for key in [key for key in self._memories if key not in self._in_use]:
+            if excess > 0:
+                excess -= self._memories.pop(key).footprint
+
+    def equal(self, a: cl.Buffer, b: cl.Buffer, size: int) -> bool:
+        if a is b:
+            return True
+        cl.enqueue_fill_buffer(self.queue, self._flag, np.zeros(1, np.uint32), 0, 4)
+        _set_arguments(self._differ, a, b, np.uint64(size))
+        self._launch(self._differ, size // 16 + 1)
+        return not self.read(self._flag, 0, 4).any()
+
+    def read(self, buffer: cl.Buffer, offset: int, size: int) -> Array:
+        raw = np.empty(size, np.uint8)
+        cl.enqueue_copy(self.queue, raw, buffer, src_offset=offset)
+        return raw
+
+    def evict(self) -> None:
+        stride = 4 if self.cpu else 1  # a CPU fetches the whole line for one word
+        if self._zeros is None:
+            self._zeros = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, self._sweep_bytes())
+            cl.enqueue_fill_buffer(self.queue, self._zeros, np.zeros(32, np.uint32), 0, self._zeros.size)
+            _set_arguments(self._sweep, self._zeros, np.uint32(stride), self._flag)
+        self._launch(self._sweep, self._zeros.size // 16 // stride // self._group * self._group)
+
+    def idle(self, turns: int) -> cl.Event:
+        self._idle.set_arg(0, np.uint32(turns))
+        return cl.enqueue_nd_range_kernel(self.queue, self._idle, (1,), (1,))
+
+    def _sweep_bytes(self) -> int:
+        told = 2 * self.device.global_mem_cache_size
+        if self.cpu:  # it tells of one last-level cache, and a large CPU has one for every few cores
+            size = min(max(told * -(-self.device.max_compute_units // 16), 16 * MIB), 1024 * MIB)
+        else:  # GPUs understate theirs, 4 MB for 50, but no card's is above a hundredth of its memory
+            size = max(told, min(self.device.global_mem_size // 64, 256 * MIB))
+        return max(min(size, self.device.max_mem_alloc_size) // MIB, 1) * MIB
+
+    def _launch(self, kernel: cl.Kernel, items: int) -> None:
+        # One local size for all, because PoCL compiles a kernel anew for each.
+        cl.enqueue_nd_range_kernel(
+            self.queue, kernel, (-(-items // self._group) * self._group,), (self._group,)
+        )
+
+
+def _set_arguments(kernel: cl.Kernel, *values: Any) -> None:
+    # Kernel.set_args would first generate and compile Python code.
+    for index, value in enumerate(values):
+        kernel.set_arg(index, value)
+
+
+def _recalled(kept: dict[Hashable, T], key: Hashable, make: Callable[[], T], most: int) -> T:
+    kept[key] = value = kept.pop(key) if key in kept else make()
+    if len(kept) > most:
+        del kept[next(iter(kept))]
+    return value

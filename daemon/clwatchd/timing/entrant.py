@@ -1,0 +1,88 @@
+"""One of a job's builds, loaded on the bench: its kernels and the meaning of its type names."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+from msgspec.structs import replace
+
+from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.expressions import nearest
+from clwatch.protocol.launch import Value
+from clwatch.protocol.record import sha256
+from clwatch.protocol.report import Kernel
+from clwatchd.backends.interface import Unit
+from clwatchd.timing import layouts
+from clwatchd.timing.bench import Bench
+from clwatchd.timing.contents import Files
+from clwatchd.timing.problems import LaunchError, MisfitError
+from clwatchd.workers.jobs import Contender, RunJob
+from clwatchd.workers.staging import Stage
+
+
+class Entrant:
+    def __init__(self, bench: Bench, unit: Unit, job: RunJob, contender: Contender, role: str) -> None:
+        self.bench = bench
+        self.role = role
+        self.contender = contender
+        self.runs = job.runs if contender.runs is None else contender.runs
+        self.files = Files(job.data | contender.data)
+        self.binary_sha256 = sha256(contender.binary)
+        self._unit = unit
+        self._own_defines = contender.defines == job.current.defines
+
+    def figures(self, name: str) -> Kernel:
+        kernels = self.contender.kernels
+        if name not in kernels:
+            hint = nearest(name, kernels) or f"; it has {', '.join(list(kernels)[:20]) or 'none'}"
+            raise MisfitError(f"the program has no kernel {name}{hint}")
+        return kernels[name]
+
+    def kernel(self, name: str) -> cl.Kernel:
+        """From the very binary that was published."""
+        source = self.contender.source
+        options = source.recipe.options if source else self._unit.options
+        binary = replace(self._unit, language="binary", text=self.contender.binary, options=options)
+        try:
+            return cl.Kernel(self.bench.program((self.binary_sha256, options), lambda: binary), name)
+        except (ClwatchError, cl.Error) as error:
+            raise LaunchError(f"the driver does not load the binary: {error}") from None
+
+    def type(self, name: str, value: Value) -> layouts.Type:
+        if (known := layouts.builtin(name)) is not None:
+            return known
+        named = layouts.listed(value)
+
+        def learn() -> layouts.Type:
+            with self._source() as unit:
+                if unit.language not in ("opencl", "clcpp"):
+                    raise MisfitError(f"without OpenCL source {name} is unknown; give a built-in `type`")
+                return layouts.learn(name, named, unit.text, lambda text, n: self._probe(unit, text, n))
+
+        # Assembly does not show a typedef, but the code of a kernel that uses it does.
+        return self.bench.type((self.binary_sha256, str(self.contender.defines), name, named), learn)
+
+    @contextlib.contextmanager
+    def _source(self) -> Iterator[Unit]:
+        if source := self.contender.source:
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(os.getcwd()):
+                yield Stage(Path(folder)).enter(source.recipe, source.tree)
+        elif self._own_defines:
+            yield self._unit
+        else:  # the defines are the text's first paragraph
+            defines = "".join(f"#define {name} {value}\n" for name, value in self.contender.defines.items())
+            yield replace(self._unit, text=defines.encode() + self._unit.text.partition(b"\n\n")[2])
+
+    def _probe(self, unit: Unit, text: str, count: int) -> list[int]:
+        bench = self.bench
+        options = tuple(option for option in unit.options if option != "-Werror")
+        program = bench.compiler.program(replace(unit, text=unit.text + text.encode(), options=options))
+        answers = cl.Buffer(bench.context, cl.mem_flags.WRITE_ONLY, 4 * count)
+        kernel = cl.Kernel(program, "clwatch_probe")
+        kernel.set_arg(0, answers)
+        cl.enqueue_nd_range_kernel(bench.queue, kernel, (1,), (1,))
+        return [int(answer) for answer in bench.read(answers, 0, 4 * count).view(np.uint32)]

@@ -1,0 +1,26 @@
+"""Why a launch gave no time, and how long work reports back."""
+
+from collections.abc import Generator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+Work = Generator[str | None, None, T]
+"""Yields at every point where it may be abandoned, and at least once for each run of a slow kernel.
+A string names the user's code that is about to run."""
+
+
+class LaunchError(Exception):
+    """This launch gives no time. Others may."""
+
+
+class MisfitError(LaunchError):
+    """The launch does not fit the kernel's signature, or is at odds with itself."""
+
+
+class ImpossibleError(LaunchError):
+    """The launch makes sense, but not on this device with this variant."""
+
+
+class OverrunError(LaunchError):
+    """The kernel wrote outside a buffer, and so perhaps anywhere in this process."""

@@ -1,0 +1,125 @@
+"""Runs a job's launches in a worker, one by one. One that fails spares the rest."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import cache, partial
+from typing import cast
+
+import pyopencl as cl
+
+from clwatch.protocol.report import Diagnostic, Kernel
+from clwatch.protocol.target import Target
+from clwatch.protocol.timing import Timing
+from clwatchd.backends.interface import Compiler, Unit
+from clwatchd.timing.bench import Bench, Live
+from clwatchd.timing.cases import Case, cases
+from clwatchd.timing.entrant import Entrant
+from clwatchd.timing.neighbours import Neighbours
+from clwatchd.timing.printed import Printed
+from clwatchd.timing.problems import ImpossibleError, LaunchError, MisfitError, OverrunError, Work
+from clwatchd.timing.trial import Trial
+from clwatchd.workers.jobs import Measured, RunJob
+
+_HEARTBEAT = 0.5  # seconds
+
+
+def run(compiler: Compiler, unit: Unit, job: RunJob, interrupted: Callable[[], bool]) -> Iterator[Measured]:
+    findings = _Findings(unit, job)
+    running, told = None, time.monotonic()
+    with Printed() as printed, closing(_work(cast(Live, compiler), unit, job, findings, printed)) as work:
+        for name in work:
+            if stopped := interrupted():
+                break
+            if name not in (None, running) or time.monotonic() - told > _HEARTBEAT:
+                running, told = name or running, time.monotonic()
+                yield findings.measured(final=False, running=running)
+        else:
+            stopped = False
+    yield findings.measured(final=True, interrupted=stopped)
+
+
+@cache
+def _open(compiler: Live, target: Target) -> tuple[Bench, Neighbours]:
+    bench = Bench(compiler, target)
+    return bench, Neighbours(bench, target)
+
+
+class _Findings:
+    def __init__(self, unit: Unit, job: RunJob) -> None:
+        self._source = unit.source
+        self._kernels = job.current.kernels
+        self.timings: dict[str, dict[str, Timing]] = {}
+        self.skipped: dict[str, dict[str, str]] = {}
+        self.diagnostics: list[Diagnostic] = []
+        self.files: dict[str, bytes] = {}
+        self.spoiled = False
+
+    def error(self, case: Case, message: object) -> None:
+        kernel = self._kernels.get(case.kernel, Kernel())
+        where = kernel.file or self._source, kernel.line, None
+        self.diagnostics.append(Diagnostic(*where, "error", f"{case.title}: {message}"))
+
+    def printed(self, case: Case, printed: Printed) -> None:
+        if text := printed.take():
+            self.files["printf.txt"] = (
+                self.files.get("printf.txt", b"") + f"== {case.title}\n".encode() + text
+            )
+
+    def measured(self, *, final: bool, running: str | None = None, interrupted: bool = False) -> Measured:
+        return Measured(
+            final=final,
+            timings={kernel: dict(found) for kernel, found in self.timings.items()},
+            skipped={kernel: dict(found) for kernel, found in self.skipped.items()},
+            running=running,
+            diagnostics=tuple(self.diagnostics),
+            files=dict(self.files),
+            interrupted=interrupted,
+            spoiled=self.spoiled,
+        )
+
+
+def _work(compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed: Printed) -> Work[None]:
+    yield None
+    bench, neighbours = _open(compiler, unit.target)
+    current = Entrant(bench, unit, job, job.current, "current")
+    previous = Entrant(bench, unit, job, job.previous, "previous") if job.previous else None
+    reference = Entrant(bench, unit, job, job.reference or job.current, "reference")
+    seen: set[object] = set()
+    refused: list[Case] = []
+    for case in cases(job.runs):
+        trial = None
+        try:
+            if seen & (identities := {case.title, (case.kernel, case.label)}):
+                raise MisfitError("another launch or pipeline has this name; give each its own `name`")
+            seen |= identities
+            trial = Trial(case, current, previous, reference)
+            printed.take()
+            timing = yield from trial.run(neighbours, partial(findings.printed, case, printed))
+            findings.timings.setdefault(case.kernel, {})[case.label] = timing
+            for difference in timing.differences:
+                if difference.against == "expected":
+                    findings.error(case, difference)
+        except LaunchError as error:
+            findings.spoiled |= isinstance(error, OverrunError)
+            if isinstance(error, ImpossibleError) and (case.listed or job.variant or job.reference):
+                findings.skipped.setdefault(case.kernel, {})[case.label] = str(error)
+                refused.append(case)
+            else:
+                findings.error(case, error)
+        except (cl.Error, MemoryError) as error:
+            findings.spoiled = True
+            findings.error(case, f"the device failed ({error}): out of memory, or an access out of bounds")
+            return  # the context is lost with it
+        finally:
+            findings.spoiled |= bool(trial and trial.spoiled)
+            bench.release()
+    if not (job.variant or job.reference):
+        _report_hopeless(refused, findings)
+
+
+def _report_hopeless(refused: list[Case], findings: _Findings) -> None:
+    """Skipping every one of a launch's local sizes would be an empty success."""
+    for case in {id(case.entry): case for case in reversed(refused)}.values():
+        if not any(t.launch == case.entry.name for t in findings.timings.get(case.kernel, {}).values()):
+            findings.error(case, f"none of the local sizes runs: {findings.skipped[case.kernel][case.label]}")

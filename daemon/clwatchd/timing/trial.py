@@ -1,0 +1,153 @@
+"""Measures one case: checks the current build, compares its output, then times it against the previous."""
+
+import math
+import statistics
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from clwatch.protocol.launch import Amount
+from clwatch.protocol.timing import Flag, StepTime, Timing
+from clwatchd.timing import rules
+from clwatchd.timing.arm import Arm
+from clwatchd.timing.cases import Case, cases, cases_of, number
+from clwatchd.timing.entrant import Entrant
+from clwatchd.timing.neighbours import Neighbours
+from clwatchd.timing.outputs import Output, check_names
+from clwatchd.timing.problems import LaunchError, MisfitError, OverrunError, Work
+from clwatchd.timing.sampling import Samples, sample
+
+# A CPU shares its cores and caches with everything else that runs.
+_PRECISION = {"cpu": 0.02, "gpu": 0.005}
+_MARGIN = {"cpu": 0.03, "gpu": 0.01}
+
+
+class Trial:
+    def __init__(
+        self, case: Case, current: Entrant, previous: Entrant | None, reference: Entrant | None
+    ) -> None:
+        self._case = case
+        self._previous = previous
+        self._reference = reference
+        self.arm = Arm(current, case)
+        self.spoiled = False
+        check_names(self.arm, case.entry)
+        self._bytes = self._amount(case.entry.bytes, "bytes")
+        self._flops = self._amount(case.entry.flops, "flops")
+
+    def _amount(self, amount: Amount | None, key: str) -> float | None:
+        value = None if amount is None else number(amount, self.arm.calls[-1].names, key)
+        if value is not None and not 0 < value < math.inf:
+            raise MisfitError(f"{key} must be positive, not {value}")
+        return value
+
+    def run(self, neighbours: Neighbours, ran_once: Callable[[], None]) -> Work[Timing]:
+        arm, entry = self.arm, self._case.entry
+        yield from arm.first_run()
+        ran_once()
+        output = Output(arm, entry)
+        yield from output.compare_with_files()
+        yield from self._check_reference(output)
+        old, identical = yield from self._old_arm(output)
+        unrepeatable = False
+        if output.differences:
+            yield arm.title
+            arm.restore()
+            arm.enqueue()
+            unrepeatable = not (yield from output.repeats())
+
+        arms = [arm, old] if old else [arm]
+        kind = "cpu" if arm.bench.cpu else "gpu"
+        precision = _PRECISION[kind] if entry.precision is None else entry.precision
+        goal = rules.Goal(precision, _MARGIN[kind], len(arms) * entry.budget_ms / 1000)
+        yield arm.title
+        busy = yield from neighbours.wait()
+        samples = yield from sample(arms, entry.cache, goal)
+        raised: dict[Flag, bool] = {
+            "no_change": not arm.written,
+            "unrepeatable": unrepeatable,
+            "launch_changed": old is not None and old.launch != arm.launch,
+            "throttled": neighbours.throttled(),
+            "busy": busy or neighbours.busy(),
+        }
+        arm.check_guards()
+        timing = self._timing(samples, goal, output, tuple(flag for flag in raised if raised[flag]))
+        if old:
+            ratio = rules.ratio(samples.totals(0), samples.totals(1))
+            return replace(
+                timing,
+                verdict=rules.verdict(ratio, goal.margin),
+                ratio=round(ratio.median, 5),
+                ratio_interval=(round(ratio.low, 5), round(ratio.high, 5)),
+                previous_ns=round(statistics.median(samples.totals(1))),
+            )
+        return replace(timing, verdict="same") if identical else timing
+
+    def _check_reference(self, output: Output) -> Work[None]:
+        """The reference is the first variant, with the first of the local sizes that it can run."""
+        reference, reason = self._reference, None
+        if not (reference and self._case.entry.outputs != ()):
+            return
+        for case in cases_of(self._case.entry):
+            if reference.contender is self.arm.entrant.contender and case == self._case:
+                return
+            try:
+                other = Arm(reference, case)
+                yield from other.first_run()
+            except LaunchError as error:
+                self.spoiled |= isinstance(error, OverrunError)
+                reason = reason or error
+            else:
+                yield from output.compare_with(other, "reference")
+                return
+        output.notes.append(f"output not compared, as the reference does not run: {reason}")
+
+    def _old_arm(self, output: Output) -> Work[tuple[Arm | None, bool]]:
+        """The previous build's arm if it is to be timed, and whether it is identical to ours."""
+        previous = self._previous
+        case = (
+            next((c for c in cases(previous.runs) if c.title == self._case.title), None) if previous else None
+        )
+        if not (previous and case):
+            return None, False
+        try:
+            old = Arm(previous, case)
+            if old.code == self.arm.code and old.launch == self.arm.launch:
+                return None, True
+            yield from old.first_run()
+        except LaunchError as error:
+            self.spoiled |= isinstance(error, OverrunError)
+            output.notes.append(f"the previous build does not run: {error}")
+            return None, False
+        yield from output.compare_with(old, "previous")
+        return old, False
+
+    def _timing(self, samples: Samples, goal: rules.Goal, output: Output, flags: tuple[Flag, ...]) -> Timing:
+        found = rules.estimate(samples.totals(0))
+        by_step = zip(self.arm.calls, zip(*samples.steps[0], strict=True), strict=True)
+        return Timing(
+            median_ns=round(found.median),
+            samples=len(samples.steps[0]),
+            verdict="first",
+            interval_ns=(math.floor(found.low), math.ceil(min(found.high, 2.0**62))),
+            stopped=samples.stopped,
+            cache=self._case.entry.cache,
+            margin=goal.margin,
+            gb_per_s=round(self._bytes / found.median, 4) if self._bytes and found.median else None,
+            gflop_per_s=round(self._flops / found.median, 4) if self._flops and found.median else None,
+            launch=self._case.entry.name,
+            steps=tuple(
+                StepTime(
+                    call.name,
+                    round(statistics.median(times)),
+                    call.global_size,
+                    call.local_size,
+                    call.figures.listing,
+                )
+                for call, times in by_step
+            ),
+            compared=tuple(output.compared),
+            differences=tuple(output.differences),
+            flags=flags,
+            notes=tuple(output.notes),
+        )

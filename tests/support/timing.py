@@ -1,0 +1,89 @@
+"""Builds in one real worker and runs in another, as the daemon does."""
+
+import io
+import tomllib
+
+import msgspec
+import numpy as np
+
+from clwatch.protocol.launch import Runs
+from clwatchd.backends import opencl
+from clwatchd.workers.jobs import Contender, Measured, RunJob
+from support.worker import Worker
+
+
+def runs(text):
+    return msgspec.convert(tomllib.loads(text), Runs)
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def toolchain(kind):
+    """The embedded PoCL for "cpu", NVIDIA's driver for "gpu", or None."""
+    wanted = "libpocl" if kind == "cpu" else "libnvidia-opencl"
+    return next((found for found in reversed(opencl.locate()) if wanted in found.location), None)
+
+
+class Rig:
+    def __init__(self, kind, scratch):
+        self._toolchain, self._scratch, self._workers = toolchain(kind), scratch, 0
+        self.builder, self.runner = self._worker(), self._worker()
+        self.target = next(name for name, target in self.builder.targets.items() if target.kind == kind)
+        self._built = {}
+
+    def _worker(self):
+        self._workers += 1
+        folder = self._scratch / str(self._workers)
+        folder.mkdir()
+        return Worker(self._toolchain, folder)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.builder.__exit__()
+        self.runner.__exit__()
+
+    def replace_runner(self):
+        self.runner.__exit__()
+        self.runner = self._worker()
+
+    def build(self, files, **settings):
+        key = repr((files, settings))
+        if key not in self._built:
+            built = self.builder.build(self.target, files, **settings)
+            assert built.status == "ok", built.diagnostics
+            source = self.builder.job(self.target, files, **settings)
+            self._built[key] = Contender(
+                built.files["program.bin"], built.kernels, source.recipe.defines, source=source
+            )
+        return self._built[key]
+
+    def start(self, build, text, data=None, **others):
+        current = msgspec.structs.replace(build, source=None)
+        self.runner.send(
+            RunJob(build.source.recipe, build.source.tree, runs(text), data or {}, current, **others)
+        )
+
+    def replies(self):
+        while True:
+            reply = self.runner.receive()
+            assert isinstance(reply, Measured), reply
+            yield reply
+            if reply.final:
+                return
+
+    def run(self, build, text, data=None, **others):
+        self.start(build, text, data, **others)
+        return list(self.replies())[-1]
+
+    def time(self, build, text, data=None, **others):
+        """The one timing of a job that goes well."""
+        measured = self.run(build, text, data, **others)
+        assert not measured.diagnostics, measured.diagnostics
+        (timing,) = (timing for found in measured.timings.values() for timing in found.values())
+        return timing
