@@ -1,10 +1,13 @@
 """Failures that reach the user as a message and an exit code, never as a traceback."""
 
+from collections.abc import Iterable
+from typing import Literal
+
 
 class ClwatchError(Exception):
     """Says what failed, where, and what to do."""
 
-    exit_code = 1
+    exit_code: Literal[1, 2, 3] = 1
 
 
 class UsageError(ClwatchError):
@@ -17,3 +20,12 @@ class UnavailableError(ClwatchError):
     """A host, device or toolchain could not be had."""
 
     exit_code = 3
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt name: the nearest known one, if any is near."""
+    import difflib
+
+    by_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_case, n=1)
+    return f"; did you mean {by_case[nearest[0]]!r}?" if nearest else ""

@@ -65,6 +65,23 @@ class Kernel(Record):
     """The launches that this variant cannot run on this device, with the reason."""
 
 
+class Slot(Record, array_like=True, order=True):
+    """Names one result within a project."""
+
+    program: str
+    target: str
+    variant: str
+    """`DEFINE=value,...`, or empty."""
+
+    @staticmethod
+    def of(program: str, target: str, variant: dict[str, str]) -> "Slot":
+        return Slot(program, target, ",".join(f"{name}={value}" for name, value in variant.items()))
+
+    @property
+    def label(self) -> str:
+        return f"{self.target}@{self.variant}" if self.variant else self.target
+
+
 class Report(Record):
     format: Literal[1]
     host: str
@@ -88,3 +105,7 @@ class Report(Record):
     """Those of `files` that are left from the previous good build. Their first line says so."""
     cached: bool = False
     """Whether the build came from the store. Timings never do."""
+
+    @property
+    def slot(self) -> Slot:
+        return Slot.of(self.program, self.target, self.variant)

@@ -1,3 +1,54 @@
+"""A project at one moment: its settings, its programs, and the hash of every file that they may read.
+
+Paths are POSIX, normalised and relative to the project's folder; they may begin with `../`.
+"""
+
 from typing import Literal
 
+from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.record import Record, Sha256
+from clwatch.protocol.settings import Config, Request
+
 Language = Literal["opencl", "clcpp", "amdgcn", "ptx", "llvm", "binary"]
+
+
+class Problem(Record):
+    """Something that keeps a project, or part of it, from being built."""
+
+    message: str
+    exit_code: Literal[1, 2, 3] = 2
+
+    @staticmethod
+    def of(error: ClwatchError) -> "Problem":
+        return Problem(str(error), error.exit_code)
+
+
+class Program(Record):
+    language: Language
+    sources: tuple[str, ...]
+    reads: tuple[str, ...]
+    """The sources, and every file that their literal includes could reach."""
+    open_ended: bool = False
+    """A computed `#include` is among them, so the program may read any file of the snapshot."""
+    target: str | None = None
+    """The one target that assembly, IL or a binary is for."""
+
+
+class Snapshot(Record):
+    root: str
+    name: str
+    request: Request = Request()
+    config: Config = Config()
+    programs: dict[str, Program] = {}
+    files: dict[str, Sha256] = {}
+    data: dict[str, Sha256] = {}
+    """The files that launches read, by the path that the configuration gives."""
+    problems: tuple[Problem, ...] = ()
+    scanned: bool = True
+    """If not, `problems` says why, and nothing can be concluded from what the snapshot lacks."""
+    commit: str | None = None
+    baseline: "Snapshot | None" = None
+    """The project at `request.baseline`."""
+
+    def blobs(self) -> set[str]:
+        return {*self.files.values(), *self.data.values(), *(self.baseline.blobs() if self.baseline else ())}

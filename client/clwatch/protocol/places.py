@@ -1,0 +1,54 @@
+"""Where a user's files and local socket are."""
+
+import os
+import platform
+import stat
+from pathlib import Path
+
+import platformdirs
+
+from clwatch.protocol import names
+from clwatch.protocol.errors import UnavailableError
+from clwatch.protocol.record import digest
+from clwatch.protocol.version import RELEASE
+
+# These decide which drivers, devices and store a daemon sees, so each setting of them has its own daemon.
+_ENVIRONMENT = (
+    *("OCL_ICD_", "POCL_", "CUDA_", "ROCM_PATH", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
+    *("LD_LIBRARY_PATH", "XDG_STATE_HOME", "XDG_DATA_HOME"),
+)
+_LONGEST_SOCKET_PATH = 107
+_open_folders: dict[tuple[Path, int], int] = {}
+
+
+def config_dir() -> Path:
+    return platformdirs.user_config_path("clwatch")
+
+
+def state_dir() -> Path:
+    """Apart for each machine, since homes are shared."""
+    return platformdirs.user_state_path("clwatch") / names.escaped(platform.node())
+
+
+def local_socket() -> Path:
+    """In a folder that only this user can enter, which is all that guards the socket."""
+    folder = platformdirs.user_runtime_path("clwatch")
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        info = folder.lstat()
+    except OSError as error:
+        raise UnavailableError(f"cannot use {folder}: {error.strerror}; set XDG_RUNTIME_DIR") from None
+    if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.getuid() or info.st_mode & 0o077:
+        raise UnavailableError(f"{folder} must be a folder of your own with mode 700; mend or remove it")
+    environment = {name: value for name, value in os.environ.items() if name.startswith(_ENVIRONMENT)}
+    return folder / f"{digest(RELEASE, environment)[:12]}.sock"
+
+
+def short_path(socket: Path) -> str:
+    """A path to the same socket that fits in a socket address, for this process."""
+    if len(os.fsencode(socket)) <= _LONGEST_SOCKET_PATH:
+        return str(socket)
+    folder = (socket.parent, socket.parent.stat().st_ino)
+    if folder not in _open_folders:
+        _open_folders[folder] = os.open(socket.parent, os.O_RDONLY)
+    return f"/proc/self/fd/{_open_folders[folder]}/{socket.name}"

@@ -1,0 +1,176 @@
+"""The tables of `clwatch.toml`, and how they and the command line add up for one program and target."""
+
+import posixpath
+import shlex
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from clwatch.protocol.errors import UsageError
+from clwatch.protocol.launch import Runs
+from clwatch.protocol.record import Record, Table
+
+CONFIG_NAME = "clwatch.toml"
+
+Value = bool | int | float | str
+Defines = dict[str, Value | tuple[Value, ...]]
+
+
+class TargetTable(Table):
+    options: str = ""
+    include: tuple[str, ...] = ()
+    defines: Defines = {}
+    where: tuple[str, ...] = ()
+
+
+class ProgramTable(Runs):
+    sources: tuple[str, ...] = ()
+    targets: tuple[str, ...] | None = None
+    options: str = ""
+    include: tuple[str, ...] = ()
+    defines: Defines = {}
+    where: tuple[str, ...] = ()
+    target: dict[str, TargetTable] = {}
+
+
+class Config(TargetTable):
+    format: int = 1
+    targets: tuple[str, ...] = ("devices",)
+    hosts: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    target: dict[str, TargetTable] = {}
+    programs: dict[str, ProgramTable] = {}
+
+
+class Request(Record):
+    """What one command asks of one project. Paths are relative to the project."""
+
+    paths: tuple[str, ...] = (".",)
+    targets: tuple[str, ...] = ()
+    flags: TargetTable = TargetTable()
+    kernels: tuple[str, ...] = ()
+    run: bool = True
+    baseline: str | None = None
+
+    def covers(self, path: str) -> bool:
+        return any(asked in (".", path) or path.startswith(asked + "/") for asked in self.paths)
+
+
+class Flags(Record):
+    """The sum of every table that applies."""
+
+    options: tuple[str, ...]
+    include_dirs: tuple[str, ...]
+    defines: dict[str, tuple[str, ...]]
+    """The values that each define takes."""
+    varied: tuple[str, ...]
+    """The defines that some table gave as a list. They name the variant, even when -D pins them."""
+    where: tuple[str, ...]
+
+
+def matches(path: str, pattern: str) -> bool:
+    """Whether a path is, or lies under, a path or glob. `*` crosses folders."""
+    pattern = posixpath.normpath(pattern)
+    forms = (pattern, pattern + "/*", pattern.removeprefix("**/"))
+    return path == pattern or any(fnmatchcase(path, form) for form in forms)
+
+
+def program_tables(config: Config, program: str) -> list[ProgramTable]:
+    return [
+        table
+        for name, table in config.programs.items()
+        if name == program or (not table.sources and matches(program, name))
+    ]
+
+
+def target_names(config: Config, request: Request, tables: list[ProgramTable]) -> tuple[str, ...]:
+    own = [table.targets for table in tables if table.targets is not None]
+    return request.targets or (own[-1] if own else config.targets)
+
+
+def flags_for(
+    config: Config, request: Request, tables: list[ProgramTable], labels: tuple[str, ...] | None
+) -> Flags:
+    """`labels` are a target's name, aliases and vendor. With None, the sum covers every target at once:
+    a define then has each value that any table gives it."""
+    options: list[str] = []
+    include_dirs: list[str] = []
+    defines: dict[str, tuple[str, ...]] = {}
+    varied: dict[str, None] = {}
+    where: list[str] = []
+    for layer in _layers(config, request, tables, labels):
+        plain, own_defines, own_dirs = split_options(layer.options)
+        options += plain
+        include_dirs[:0] = map(posixpath.normpath, (*own_dirs, *layer.include))
+        where += layer.where
+        for name, value in (*own_defines, *layer.defines.items()):
+            values = tuple(map(_spelling, value if isinstance(value, tuple) else (value,)))
+            defines[name] = values if labels is not None else defines.get(name, ()) + values
+            if isinstance(value, tuple):
+                varied[name] = None
+    return Flags(tuple(options), tuple(include_dirs), defines, tuple(varied), tuple(where))
+
+
+def search_path(sources: tuple[str, ...], flags: Flags) -> tuple[str, ...]:
+    """Where an `#include` is looked for, after the including header's own folder."""
+    beside = (posixpath.dirname(source) or "." for source in sources)
+    return tuple(dict.fromkeys((*beside, *flags.include_dirs, ".")))
+
+
+def runs_for(tables: list[ProgramTable]) -> Runs:
+    merged = {}
+    blank = Runs()
+    for field in Runs.__struct_fields__:
+        value = default = getattr(blank, field)
+        for table in tables:
+            own = getattr(table, field)
+            if isinstance(default, tuple):
+                value += own
+            elif isinstance(default, dict):
+                value = value | own
+            elif own != default:
+                value = own
+        merged[field] = value
+    return Runs(**merged)
+
+
+def split_define(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    return name, value if equals else "1"
+
+
+@lru_cache(maxsize=256)
+def split_options(text: str) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...], tuple[str, ...]]:
+    """An option string as its plain options, its -D defines and its -I folders."""
+    try:
+        words = iter(shlex.split(text))
+    except ValueError as error:
+        raise UsageError(f"cannot read the options {text!r}: {str(error).lower()}") from None
+    plain, defines, folders = [], [], []
+    for word in words:
+        if not word.startswith(("-D", "-I")):
+            plain.append(word)
+        elif not (operand := word[2:] or next(words, "")):
+            raise UsageError(f"the options {text!r} end with {word}, which needs a value")
+        elif word.startswith("-D"):
+            defines.append(split_define(operand))
+        else:
+            folders.append(operand)
+    return tuple(plain), tuple(defines), tuple(folders)
+
+
+def _layers(
+    config: Config, request: Request, tables: list[ProgramTable], labels: tuple[str, ...] | None
+) -> Iterator[TargetTable | ProgramTable]:
+    """From the most general to the most particular."""
+    owners: list[Config | ProgramTable] = [config, *tables]
+    for owner in owners:
+        yield owner
+        for pattern, table in owner.target.items():
+            if labels is None or any(fnmatchcase(label, pattern.lower()) for label in labels):
+                yield table
+    yield request.flags
+
+
+def _spelling(value: Value) -> str:
+    return str(int(value)) if isinstance(value, bool) else str(value)

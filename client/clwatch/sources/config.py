@@ -1,0 +1,37 @@
+"""Reads `clwatch.toml`, and checks what its types cannot."""
+
+import re
+
+from clwatch.protocol.errors import UsageError
+from clwatch.protocol.settings import Config, ProgramTable, TargetTable, split_options
+from clwatch.sources.tables import key_path, parse
+
+_MACRO = re.compile(r"[A-Za-z_$][\w$]*(\([\w\s,.]*\))?")
+
+
+def read_config(content: bytes, file: str) -> Config:
+    config = parse(content, Config, file)
+    owners: dict[str, Config | ProgramTable] = {"": config}
+    owners |= {key_path("programs", name): table for name, table in config.programs.items()}
+    for path, owner in owners.items():
+        inner = {key_path(key_path(path, "target"), name): table for name, table in owner.target.items()}
+        for key, table in {path: owner, **inner}.items():
+            try:
+                check_flags(table)
+            except UsageError as error:
+                raise UsageError(f"{file}: {key}{': ' if key else ''}{error}") from None
+    return config
+
+
+def check_flags(table: TargetTable | ProgramTable) -> None:
+    _, in_options, folders = split_options(table.options)
+    for name, value in (*in_options, *table.defines.items()):
+        values = value if isinstance(value, tuple) else (value,)
+        if not _MACRO.fullmatch(name):
+            raise UsageError(f"the define {name!r} is not a macro's name")
+        if not values:
+            raise UsageError(f"the define {name} lists no value")
+        if any(re.search(r"[\r\n\0]|\\\s*\Z", str(one)) for one in values):
+            raise UsageError(f"the define {name} must be one line, and not end with a backslash")
+    if any("\0" in folder for folder in (*folders, *table.include)):
+        raise UsageError("an include folder's name holds a NUL character")

@@ -1,0 +1,152 @@
+"""One project's snapshots, each made with as little reading as the change allows."""
+
+import os
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from clwatch.protocol import limits
+from clwatch.protocol.errors import UsageError
+from clwatch.protocol.record import sha256
+from clwatch.protocol.settings import CONFIG_NAME, Request
+from clwatch.protocol.snapshot import Problem, Snapshot
+from clwatch.sources import git
+from clwatch.sources.files import Disk, Fence, Files, Unreadable
+from clwatch.sources.scan import Scan, look, source_content
+
+
+class Project:
+    def __init__(
+        self, root: Path, request: Request, fence: Fence | None, name: str = "", files: Files | None = None
+    ) -> None:
+        self.root, self.request, self.fence = root, request, fence
+        self._files = files or Disk(root, fence)
+        self._repository = git.repository(root)
+        self.scan = Scan(root, request, self._files, {})
+        self.snapshot = Snapshot(root.as_posix(), name or root.name or "root", request, scanned=False)
+        self._data: dict[str, tuple[Hashable, str]] = {}
+        self._path_of: dict[str, str] = {}
+        self._home: Hashable = None
+        self._baseline: Project | None = None
+
+    def nested(self) -> Iterable["Project"]:
+        """The projects in its folders that have a configuration of their own."""
+        for folder in self.scan.nested:
+            root = self.root / folder
+            include = (os.path.relpath(self.root / path, root) for path in self.request.flags.include)
+            flags = replace(self.request.flags, include=tuple(Path(path).as_posix() for path in include))
+            yield Project(root, replace(self.request, paths=(".",), flags=flags), self.fence)
+
+    def looked_for(self) -> list[str]:
+        """Every path whose creation, change or removal could change the snapshot."""
+        return [*self.scan.seen, *self._data]
+
+    def forget_folder(self) -> None:
+        """The project's folder was removed. One that stands there now is another."""
+        self._home = None
+
+    def rescan(self) -> Snapshot:
+        scan = Scan(self.root, self.request, self._files, self.scan.seen)
+        try:
+            scan.run()
+            self._check_present(scan)
+            baseline = self._take_baseline()
+        except UsageError as error:
+            # What was watched before stays watched, so that the mend is noticed.
+            scan.seen = self.scan.seen | scan.seen
+            scan.folders, scan.nested = self.scan.folders | scan.folders, self.scan.nested
+            self.snapshot = replace(self.snapshot, problems=(Problem.of(error),), scanned=False)
+        else:
+            hashes, data = scan.hashes(), self._read_data(scan)
+            self._path_of = {sha: scan.paths[name] for name, sha in hashes.items()}
+            self.snapshot = replace(
+                self.snapshot,
+                config=scan.config,
+                programs=scan.programs,
+                files=hashes,
+                data=data,
+                problems=tuple(scan.problems),
+                scanned=True,
+                commit=self._commit(),
+                baseline=baseline,
+            )
+        self.scan = scan
+        return self.snapshot
+
+    def refresh(self, paths: set[str]) -> Snapshot:
+        """The usual save: some files changed, but not what they include. Costs the same in any project."""
+        scan, fresh = self.scan, {}
+        for path in paths:
+            before = scan.seen.get(path)
+            if not (before and self.snapshot.scanned) or path == CONFIG_NAME or path in self._data:
+                return self.rescan()
+            now = look(self._files, path, replace(before, stamp=None))
+            if not now or (now.mentions, now.target) != (before.mentions, before.target):
+                return self.rescan()
+            fresh[path] = now
+        hashes = dict(self.snapshot.files)
+        for path, now in fresh.items():
+            scan.seen[path] = now
+            if (name := scan.name(path)) in hashes:
+                hashes[name] = now.sha256
+                self._path_of[now.sha256] = path
+        self.snapshot = replace(self.snapshot, files=hashes, commit=self._commit())
+        return self.snapshot
+
+    def content(self, blob: str) -> bytes | None:
+        """A file of the latest snapshot. None if it has changed since: a newer snapshot will then follow."""
+        content = None
+        if path := self._path_of.get(blob):
+            content = source_content(self._files, path)
+        elif path := next((path for path, sha in self.snapshot.data.items() if sha == blob), None):
+            try:
+                content = self._files.read(path, limits.DATA_BYTES)
+            except Unreadable:
+                return None
+        if content is not None and sha256(content) == blob:
+            return content
+        return self._baseline.content(blob) if self._baseline else None
+
+    def _check_present(self, scan: Scan) -> None:
+        """Tells a folder whose last kernel was deleted from one that vanished, or an empty mount point."""
+        if scan.programs or scan.nested:
+            self._home = self._folder_identity()
+        elif self._home is None or self._home != self._folder_identity():
+            self._home = None
+            where = ", ".join(str(self.root / path) for path in self.request.paths)
+            problems = [problem.message for problem in scan.problems]
+            raise UsageError("; ".join(problems) or f"no OpenCL program (.cl, .clcpp, .opencl) is in {where}")
+
+    def _folder_identity(self) -> Hashable:
+        try:
+            info = self.root.stat()
+        except OSError:
+            return None
+        return info.st_dev, info.st_ino
+
+    def _read_data(self, scan: Scan) -> dict[str, str]:
+        known, self._data = self._data, {}
+        for table in scan.config.programs.values() if self.request.run else ():
+            for path in table.data_files():
+                stamp = self._files.stamp(path)
+                try:
+                    is_known = stamp is not None and path in known and known[path][0] == stamp
+                    sha = known[path][1] if is_known else sha256(self._files.read(path, limits.DATA_BYTES))
+                except Unreadable as error:
+                    scan.problems.append(Problem(f"{self.root / CONFIG_NAME}: {error}"))
+                    stamp, sha = None, ""
+                self._data[path] = (stamp, sha)
+        return {path: sha for path, (_, sha) in self._data.items() if sha}
+
+    def _take_baseline(self) -> Snapshot | None:
+        """Taken once: a baseline that moved with its branch would hide the losses that it is there to show."""
+        if self.request.baseline and not self._baseline:
+            revision = git.GitRevision(self.root, self.request.baseline, self.fence)
+            request = replace(self.request, baseline=None, run=False)
+            self._baseline = Project(self.root, request, self.fence, files=revision)
+            self._baseline.rescan()
+        return self._baseline.snapshot if self._baseline else None
+
+    def _commit(self) -> str | None:
+        return git.commit(self._repository) if self._repository else None

@@ -1,0 +1,81 @@
+"""Reads a TOML file into typed tables. A mistake names the file, the key and the nearest valid key."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from clwatch.protocol.errors import UsageError, suggest
+from clwatch.protocol.record import Table
+
+T = TypeVar("T", bound=Table)
+FORMAT = 1
+_WORDS = {"str": "string", "int": "integer", "bool": "boolean", "object": "table", "float": "number"}
+
+
+def parse(content: bytes, kind: type[T], file: str) -> T:
+    try:
+        data = tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UsageError(
+            f"{file}:{line}: this is not UTF-8 (perhaps UTF-16 or Latin-1); save it as UTF-8"
+        ) from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{file}: {error}") from None
+    if data.get("format", FORMAT) != FORMAT:
+        raise UsageError(f"{file}: format: this release of clwatch reads format {FORMAT} only")
+    try:
+        table = msgspec.convert(data, kind)
+        msgspec.msgpack.encode(table)  # TOML's integers are unbounded, and the wire's are not
+    except OverflowError:
+        raise UsageError(f"{file}: an integer does not fit in 64 bits; write it as a string") from None
+    except msgspec.ValidationError as error:
+        from msgspec.inspect import type_info
+
+        mistake = next(_mistakes(data, type_info(kind), ""), None)
+        raise UsageError(f"{file}: {mistake or _reworded(error)}") from None
+    return table
+
+
+def key_path(parent: str, key: str) -> str:
+    spelt = key if re.fullmatch(r"[\w-]+", key) else json.dumps(key, ensure_ascii=False)
+    return f"{parent}.{spelt}" if parent else spelt
+
+
+def _mistakes(value: Any, kind: Any, path: str) -> Iterator[str]:
+    """Innermost first. msgspec's own message hides dictionary keys, and knows no nearest key."""
+    from msgspec import inspect
+
+    for shape in kind.types if isinstance(kind, inspect.UnionType) else (kind,):
+        if isinstance(value, list) and isinstance(shape, inspect.CollectionType):
+            for index, item in enumerate(value):
+                yield from _mistakes(item, shape.item_type, f"{path}[{index}]")
+        elif isinstance(value, dict) and isinstance(shape, inspect.DictType):
+            for key, item in value.items():
+                yield from _mistakes(item, shape.value_type, key_path(path, key))
+        elif isinstance(value, dict) and isinstance(shape, inspect.StructType):
+            fields = {field.encode_name: field.type for field in shape.fields}
+            for key, item in value.items():
+                if key not in fields:
+                    hint = suggest(key, fields) or f"; the keys here are {', '.join(fields)}"
+                    yield f"{key_path(path, key)}: unknown key{hint}"
+                else:
+                    yield from _mistakes(item, fields[key], key_path(path, key))
+            try:
+                msgspec.convert(value, shape.cls)
+            except msgspec.ValidationError as error:
+                yield _reworded(error, path)
+
+
+def _reworded(error: msgspec.ValidationError, parent: str = "") -> str:
+    """msgspec's message in TOML's words, after the key that it is about."""
+    message, _, place = str(error).partition(" - at `$")
+    message = re.sub(r"\b(str|int|bool|object|float)\b(?=[^`]*`)", lambda word: _WORDS[word[0]], message)
+    message = message.replace(" | null", "").replace(" | ", " or ").replace("`", "")
+    message = message.replace("Object missing required field", "lacks the key")
+    key = (parent + place.rstrip("`")).lstrip(".")
+    return f"{key}: {message[0].lower()}{message[1:]}" if key else message
