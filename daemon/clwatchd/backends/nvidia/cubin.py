@@ -109,7 +109,7 @@ def _read(elf: Any, data: bytes) -> Cubin:
             wave_size=WARP,
             required_work_group=struct.unpack("<III", own[_REQNTID]) if _REQNTID in own else None,
             max_work_group=min([largest_block(registers), *limits]) if registers else None,
-            code_sha256=digest(common, parts[name], numbers[name]),
+            code_sha256=digest(common, parts[name], sorted(numbers[name].items())),
         )
     return Cubin(f"sm_{capability}", kernels)
 
