@@ -30,7 +30,7 @@ def changes(text):
 
 
 def test_comments_and_label_numbers_are_not_code():
-    new = LOOP.replace("LBB0_1", "LBB7_9").replace("k.cl:4", "k.cl:40").replace("s0, 0", "s0, 0  ; zero")
+    new = LOOP.replace("LBB0_1", "LBB7_9").replace("k.cl:4", "k.cl:40")
     assert diff(LOOP, "; stale\n" + new.replace("    s_endpgm", ".Ltmp3:\n    s_endpgm")) == ""
 
 
@@ -54,6 +54,10 @@ def test_a_change_stands_under_its_source_line():
 def test_branches_that_swap_targets_are_a_change():
     new = LOOP.replace("scc1 .LBB0_1", "scc1 .LBB0_2").replace("vccz .LBB0_2", "vccz .LBB0_1")
     assert len(changes(diff(LOOP, new))) == 4
+
+
+def test_constants_in_an_instructions_comment_are_code():
+    assert len(changes(diff("    MOV T0.X, literal.x  ; 1\n", "    MOV T0.X, literal.x  ; 2\n"))) == 2
 
 
 def test_an_empty_side():

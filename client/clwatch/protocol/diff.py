@@ -1,6 +1,7 @@
 """The difference in code between two `kernels/NAME.isa` files.
 
-Comments and the names of labels are not code. Where a branch leads is.
+Lines of comment and the names of labels are not code. Where a branch leads is, and so is a
+comment on an instruction, which for R600 holds its constants.
 """
 
 import re
@@ -19,12 +20,12 @@ class _Side:
     def __init__(self, text: bytes) -> None:
         self.lines = text.decode(errors="replace").removesuffix("\n").split("\n")
         labels = {line[:-1] for line in self.lines if line.endswith(":") and line[0] not in " ;"}
-        code = {line: line.partition("  ; ")[0] for line in self.lines if line.startswith(" ")}
+        code = {line: line for line in self.lines if line.startswith(" ")}
         named: dict[str, list[str]] = {}
-        for line, key in code.items():
-            if not labels.isdisjoint(words := _WORD.findall(key)):
+        for line in code:
+            if not labels.isdisjoint(words := _WORD.findall(line)):
                 named[line] = [word for word in words if word in labels]
-                code[line] = _WORD.sub(lambda word: "\0" if word[0] in labels else word[0], key)
+                code[line] = _WORD.sub(lambda word: "\0" if word[0] in labels else word[0], line)
         code.update((f"{label}:", ":") for used in named.values() for label in used)
         self.named = named
         """The labels that a line refers to."""

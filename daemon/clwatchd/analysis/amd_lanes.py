@@ -11,6 +11,7 @@ from clwatchd.analysis.amd_operands import SCALARS, named
 from clwatchd.analysis.flow import Transfer
 from clwatchd.analysis.listing import Instruction
 
+_DEEPEST = 106  # each level of `if` holds its mask in a scalar register
 _SWITCHES_SIDES = re.compile(r"s_and(?:n2|_not1)_saveexec")
 
 
@@ -83,7 +84,8 @@ def _skips(
             widens = opcode.startswith("s_or") or (copies and mask != narrowed)
             if mask and (widens or _SWITCHES_SIDES.match(opcode)):
                 # The end of an inner `if` is left out where the outer one ends too.
-                depth = next((n for n in reversed(range(len(waiting))) if waiting[n][1] & mask), None)
+                inner = reversed(range(len(waiting))[-_DEEPEST:])
+                depth = next((n for n in inner if waiting[n][1] & mask), None)
                 if depth is not None or not copies:
                     resume(index, depth or 0)
             if "saveexec" in opcode:

@@ -107,13 +107,12 @@ def _form(opcode: str) -> tuple[int, bool, int, bool]:
 
 def _access(opcode: str, operands: str) -> tuple[int, int]:
     results, keeps, halves, varies = _form(opcode)
-    parts = operands.split(",")
     if varies:
+        if opcode.startswith("image"):
+            operands = operands.replace(" a16", "")  # a flag, spelt like a register
         listed = re.sub(r"\[[^\]]*\]", "", operands).count(",") + 1
-        if opcode.startswith("v_cmpx"):
-            results = listed - 2  # from gfx10 on, it writes EXEC alone
-        elif _CARRY_BEFORE_GFX9.match(opcode):
-            results = listed - 2
+        if opcode.startswith("v_cmpx") or _CARRY_BEFORE_GFX9.match(opcode):
+            results = listed - 2  # later chips drop a result, and keep the name
         elif ("atomic" in opcode and not _RETURNS.search(operands)) or " lds" in operands:
             results = 0
         if "UNUSED_PRESERVE" in operands and "dst_sel:DWORD" not in operands:
@@ -122,6 +121,7 @@ def _access(opcode: str, operands: str) -> tuple[int, int]:
         elif re.search(r"op_sel:\[(?:\d,){%d}1\]" % (listed - 1), operands) and "_pk_" not in opcode:  # noqa: UP031
             halves = _HIGH_HALVES
         keeps |= bool(_MOVES_LANES.search(operands) and not _ALL_LANES.match(operands)) or " tfe" in operands
+    parts = operands.split(",")
     read = written = 0
     for part in parts[:results]:
         written |= named(part)

@@ -11,7 +11,7 @@ _SEVERITY = r"(?:fatal )?(?P<severity>error|warning|note)"
 _PLACE = r"(?P<file>\S.*?):(?P<line>\d{1,9})(?::(?P<column>\d{1,9}))?"
 _FORMS = (
     # PoCL puts the severity first, and where a macro was spelt after the place.
-    re.compile(rf"{_SEVERITY}: {_PLACE}(?: <Spelling=[^>]*>+)?: (?P<message>.*)"),
+    re.compile(rf"{_SEVERITY}: {_PLACE}(?: <Spelling=.*?>)?: (?P<message>.*)"),
     re.compile(rf"{_PLACE}: {_SEVERITY}: (?P<message>.*)"),
     re.compile(rf"(?i)(?:[\w.+-]+: )?{_SEVERITY}: (?P<message>.*)"),
 )
@@ -22,9 +22,11 @@ def parse_log(log: str) -> list[Diagnostic]:
     found: dict[Diagnostic, None] = {}
     for line in log.split("\n"):
         match = next(filter(None, (form.match(line[:_LONGEST_LINE].rstrip()) for form in _FORMS)), None)
-        if match and len(found) < limits.DIAGNOSTICS:
+        if match:
             found[_diagnostic(match.groupdict())] = None
-    return list(found)
+    # A flood of warnings must not push out the error that follows it.
+    kept = set(sorted(found, key=lambda each: each.severity != "error")[: limits.DIAGNOSTICS])
+    return [each for each in found if each in kept]
 
 
 def _diagnostic(parts: dict[str, str]) -> Diagnostic:

@@ -71,7 +71,11 @@ def _transfers(listing: Listing) -> dict[int, Transfer]:
     isa, instructions = listing.isa, listing.instructions
     labels = {label: index for index, instruction in enumerate(instructions) for label in instruction.labels}
     opcodes = {instruction.opcode for instruction in instructions}
-    roles = {opcode: match.lastgroup for opcode in opcodes if (match := _CONTROL[isa].match(opcode))}
+    roles = {
+        opcode: match.lastgroup
+        for opcode in opcodes
+        if (match := _CONTROL[isa].match(opcode.rpartition(" ")[2]))
+    }
     transfers = {}
     for index, instruction in enumerate(instructions):
         if role := roles.get(instruction.opcode):

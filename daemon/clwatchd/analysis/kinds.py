@@ -90,7 +90,7 @@ _TABLES: dict[Isa, dict[Kind, str]] = {
         "scratch": r"push|pop[ql]?\b|[vk]?mov.*(?:\(%rsp|\[rsp|Spill|Reload)",
         "memory": r"(?:[vk]?p?(?:mask)?mov|vp?broadcast|vp?gather|vp?scatter|prefetch)\w* [^;]*[(\[]",
         "double": r"v?(?:cvt\w*[sp]d|(?:add|sub|mul|div|sqrt|min|max|u?comi|cmp|fn?m[as]|round)\w*[sp]d\b)",
-        "scalar": r"v?(?!p|broadcast)\w*s[sd]\b|v?cvt\w*s[sdi][lq]?\b|(?![^;]*\b[xyz]mm\d)",
+        "scalar": r"(?!v?p|vbroadcast)\w*s[sd]\b|v?cvt\w*s[sdi][lq]?\b|(?![^;]*\b[xyz]mm\d)",
         "vector": r"",
     },
     "aarch64": {

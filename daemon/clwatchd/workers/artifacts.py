@@ -26,7 +26,7 @@ from clwatchd.workers.jobs import Built
 
 SourceLine = Callable[[str, int], str | None]
 
-_ANALYSED_AT_ONCE = 100  # instructions, which take about a millisecond: less than a stage of their own
+_ANALYSED_AT_ONCE = 250  # instructions, which take about a millisecond: less than a stage of their own
 _INCLUDE = re.compile(rb'(?m)^[ \t]*#[ \t]*include\b[ \t]*(?:["<]([^">\n\0]*))?')
 
 
