@@ -20,6 +20,10 @@ def locate() -> list[Toolchain]:
 
 def load(toolchain: Toolchain, scratch: Path) -> Compiler:
     os.environ["PYOPENCL_NO_CACHE"] = "1"  # read on import; that cache misses changes in headers
+    if os.path.basename(toolchain.location).startswith("libpocl"):
+        from clwatchd.backends.opencl.pocl import Pocl
+
+        return Pocl(toolchain, scratch)
     from clwatchd.backends.opencl.driver import Driver
 
     return Driver(toolchain, scratch)

@@ -1,5 +1,6 @@
 """Names a driver's devices as targets, alike in every process and after every reboot."""
 
+import ctypes
 import os
 import re
 from collections import Counter
@@ -9,6 +10,7 @@ import pyopencl as cl
 
 from clwatch.protocol.record import digest
 from clwatch.protocol.target import Target
+from clwatchd.backends.opencl.queries import loader
 
 _VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
 # The variables through which drivers and their compilers take settings.
@@ -20,7 +22,8 @@ _SETTINGS = (
 
 def settings() -> dict[str, str]:
     """What in the environment can change a driver's output."""
-    return {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
+    chosen = {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
+    return {name: value for name, value in chosen.items() if "CACHE" not in name}
 
 
 def targets(devices: list[cl.Device], identity: str, remark: str = "") -> list[Target]:
@@ -98,11 +101,8 @@ def _suffix(place: str) -> str:
 
 def _raw(device: cl.Device, question: int, size: int) -> bytes | None:
     """For the Khronos extensions that pyopencl does not wrap."""
-    import ctypes
-
-    loader = ctypes.CDLL(cl._cl.__file__)  # symbols are also sought in the loader that it links to
     answer = ctypes.create_string_buffer(size)
-    failed = loader.clGetDeviceInfo(
+    failed = loader().clGetDeviceInfo(
         ctypes.c_void_p(device.int_ptr), question, ctypes.c_size_t(size), answer, None
     )
     return None if failed else answer.raw

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pyopencl as cl
+from msgspec.structs import replace
 
 from clwatch.protocol.errors import ClwatchError, UnavailableError
 from clwatch.protocol.record import digest
@@ -20,15 +21,18 @@ _SOURCE_FAULTS = (
     cl.status_code.INVALID_BUILD_OPTIONS,
     cl.status_code.INVALID_COMPILER_OPTIONS,
     cl.status_code.INVALID_BINARY,
+    cl.status_code.INVALID_VALUE,  # an empty binary
 )
 _WARM_UP = b"kernel void warm(global float *x) { x[get_global_id(0)] = sqrt(x[0]); }\n"
 
 
 class Driver:
-    def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
+    def __init__(
+        self, toolchain: Toolchain, scratch: Path, environment: dict[str, str] | None = None
+    ) -> None:
         self._vendor = vendor_of(toolchain.location)
         settings = devices.settings()
-        os.environ.update(self._vendor.ENVIRONMENT)
+        os.environ.update(self._vendor.ENVIRONMENT | (environment or {}))
         found = _devices(toolchain.location, scratch)
         identity = digest(file_identity(toolchain.location), settings, self._vendor.identity())
         self._targets = devices.targets(found, identity, " (embedded)" * (toolchain.origin == "embedded"))
@@ -61,52 +65,52 @@ class Driver:
 
     def build(self, unit: Unit) -> Iterator[Build]:
         try:
-            program = self._program(unit)
-            yield from self._vendor.stages(unit, self._base(unit, program))
+            yield from self._stages(unit)
         except RefusedError as error:
-            yield Build("error", str(error), added_options=self._vendor.OPTIONS)
+            yield Build("error", self._worded(unit, str(error)), added_options=self._vendor.OPTIONS)
 
-    def _base(self, unit: Unit, program: cl.Program) -> Build:
+    def _stages(self, unit: Unit) -> Iterator[Build]:
+        program = self._program(unit)
+        base = self._described(unit, program)
+        if binary := program.binaries[0]:
+            base = replace(base, files={"program.bin": binary})
+        else:
+            base = replace(base, missing={"binary": "the driver returned an empty binary"})
+        yield from self._vendor.stages(unit, base)
+
+    def _worded(self, unit: Unit, log: str) -> str:
+        return self._vendor.log(unit, log)
+
+    def _described(self, unit: Unit, program: cl.Program) -> Build:
+        """All that the API tells but the binary, which can take long."""
         device = self.open(unit.target)[1]
         kernels = {
             name: Compiled(figures, None) for name, figures in queries.kernels(program, device).items()
         }
-        binary = program.binaries[0]
-        return Build(
-            "ok",
-            _log(program._get_prg(), device),
-            kernels,
-            files={"program.bin": binary} if binary else {},
-            missing={} if binary else {"binary": "the driver returned an empty binary"},
-            added_options=self._vendor.OPTIONS,
-        )
+        return Build("ok", queries.log(program, device), kernels, added_options=self._vendor.OPTIONS)
 
-    def _program(self, unit: Unit) -> cl.Program:
+    def _program(self, unit: Unit, binary: bytes | None = None) -> cl.Program:
+        """`binary`, if given, stands for the unit's text."""
         context, device = self.open(unit.target)
         options = [*unit.options, *self._vendor.OPTIONS]
         program = None
         try:
             # The bare class: pyopencl's wrapper adds a cache and an include folder, and drops a failed log.
-            if unit.language in ("opencl", "clcpp"):
+            if binary is None and unit.language in ("opencl", "clcpp"):
                 if unit.language == "clcpp" and not any(o.startswith("-cl-std=") for o in options):
                     options.append("-cl-std=CLC++")
                 options += ["-cl-kernel-arg-info", *(f"-I{folder}" for folder in unit.include_dirs)]
                 program = cl._cl._Program(context, unit.text)
             else:
-                program = cl._cl._Program(context, [device], [self._vendor.loadable(unit)])
+                program = cl._cl._Program(context, [device], [binary or self._vendor.loadable(unit)])
             program._build(" ".join(options).encode(), [device])
         except cl.Error as error:
             if error.code not in _SOURCE_FAULTS:
                 raise
-            log = _log(program, device) if program is not None else ""
+            log = queries.log(program, device) if program is not None else ""
             reason = cl.status_code.to_string(error.code)  # type: ignore[operator]
             raise RefusedError(log or f"error: the driver refused {unit.source}: CL_{reason}\n") from error
         return cl.Program(program)
-
-
-def _log(program: "cl._cl._Program", device: cl.Device) -> str:
-    log = str(program.get_build_info(device, cl.program_build_info.LOG)).strip("\0 \n")
-    return log and log + "\n"
 
 
 def _devices(library: str, scratch: Path) -> list[cl.Device]:

@@ -23,6 +23,10 @@ def loadable(unit: Unit) -> bytes:
     return unit.text
 
 
+def log(unit: Unit, text: str) -> str:
+    return text
+
+
 def stages(unit: Unit, base: Build) -> Iterator[Build]:
     reason = f"the OpenCL API does not give it, and clwatch cannot read binaries of {unit.target.compiler}"
     absent = ("il", "isa", "assembly", "vector_registers", "scalar_registers", "spill_bytes", "code_bytes")

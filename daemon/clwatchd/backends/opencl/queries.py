@@ -1,5 +1,7 @@
 """What the OpenCL API tells of a built program's kernels, on any driver."""
 
+import ctypes
+import functools
 from typing import Any, Literal
 
 import pyopencl as cl
@@ -16,6 +18,23 @@ _ACCESS: dict[int, Literal["read_only", "write_only", "read_write"]] = {
     cl.kernel_arg_access_qualifier.WRITE_ONLY: "write_only",
     cl.kernel_arg_access_qualifier.READ_WRITE: "read_write",
 }
+
+
+def log(program: Any, device: cl.Device) -> str:
+    """pyopencl takes a log for UTF-8, but it can quote a line of a file that is not."""
+    ask, size = loader().clGetProgramBuildInfo, ctypes.c_size_t()
+    question = ctypes.c_void_p(program.int_ptr), ctypes.c_void_p(device.int_ptr), cl.program_build_info.LOG
+    ask(*question, ctypes.c_size_t(0), None, ctypes.byref(size))
+    answer = ctypes.create_string_buffer(size.value + 1)
+    ask(*question, size, answer, None)
+    text = answer.value.decode(errors="replace").strip()
+    return text and text + "\n"
+
+
+@functools.cache
+def loader() -> ctypes.CDLL:
+    """The OpenCL library that pyopencl is linked to."""
+    return ctypes.CDLL(cl._cl.__file__)
 
 
 def kernels(program: cl.Program, device: cl.Device) -> dict[str, Kernel]:

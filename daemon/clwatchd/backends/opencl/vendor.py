@@ -28,6 +28,9 @@ class Vendor(Protocol):
         Raises `RefusedError` if the unit is at fault.
         """
 
+    def log(self, unit: Unit, text: str) -> str:
+        """A failed build's log, in the user's files and lines."""
+
     def stages(self, unit: Unit, base: Build) -> Iterator[Build]:
         """Adds to `base`: a good build's log, `program.bin`, and what the API tells of each kernel."""
 

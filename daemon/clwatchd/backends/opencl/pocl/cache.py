@@ -1,0 +1,54 @@
+"""PoCL's cache folder, which is where it leaves what it compiles. Nothing is ever reused from it.
+
+PoCL's key for a program ignores line numbers, a hit loses the warnings, and it never removes anything.
+"""
+
+import itertools
+import os
+import shutil
+from pathlib import Path
+
+from clwatchd.backends.opencl.pocl import container
+
+# PoCL keeps 128 objects open, and does not write one to disk again while it has it open.
+_LOADED_KEPT = 160
+
+
+class Cache:
+    def __init__(self, scratch: Path) -> None:
+        self.root = scratch / "pocl"
+        self.environment = {"POCL_CACHE_DIR": str(self.root), "POCL_KERNEL_CACHE": "1"}
+        self._builds = itertools.count()
+
+    def unique_option(self) -> str:
+        """Gives a program a key, and so a folder, that no earlier one had."""
+        return f"-D__CLWATCH_BUILD_{next(self._builds)}"
+
+    def programs(self) -> set[Path]:
+        return {path.parent for path in self.root.glob("[A-P][A-P]/*/program.bc")}
+
+    def remove(self, folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def sweep(self) -> None:
+        """Removes all but the most recent of the binaries that were loaded to be run."""
+        for entry in os.scandir(self.root):
+            if not entry.is_dir():
+                os.unlink(entry)
+            elif entry.name != container.OURS:
+                self.remove(Path(entry))
+        loaded = sorted(self.root.glob(f"{container.OURS}/*"), key=lambda folder: folder.stat().st_mtime_ns)
+        for folder in loaded[:-_LOADED_KEPT]:
+            self.remove(folder)
+
+
+def objects(folder: Path, version: str = "0-0-0") -> dict[str, bytes]:
+    """One version of a program's kernels, by their paths in its folder."""
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.glob(f"*/{version}/*.so")}
+
+
+def fill(folder: Path, files: dict[str, bytes]) -> None:
+    """PoCL compiles only the kernels whose objects it does not find."""
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)

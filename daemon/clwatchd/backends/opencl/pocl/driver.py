@@ -1,0 +1,161 @@
+"""PoCL as a driver: which way each kind of unit takes to its listings."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyopencl as cl
+from msgspec.structs import replace
+
+from clwatch.protocol.errors import ClwatchError
+from clwatchd.backends.interface import Build, Compiled, Toolchain, Unit
+from clwatchd.backends.opencl.driver import Driver
+from clwatchd.backends.opencl.pocl import container, edited, listings, remarks
+from clwatchd.backends.opencl.pocl.cache import Cache
+from clwatchd.backends.opencl.pocl.kernels import Kernels, generate
+from clwatchd.backends.opencl.pocl.llvm import Llvm
+from clwatchd.backends.opencl.pocl.stages import stages
+from clwatchd.backends.opencl.vendor import RefusedError
+
+_UNLINKABLE = b"declare void @nothing()\ndefine void @f() {\ncall void @nothing()\nret void\n}\n"
+_NOISE = re.compile(r"(?m)^(?:Device .* failed to build the program.*|Error\(s\) while linking: *)\n?")
+_OWN_HEADER = re.compile(r" <Spelling=/[^:\n]*/pocl/include/[^>]*>|(?<= )/[^:\n]*/pocl/include/\S* ")
+_UNDEFINED = re.compile(r"Cannot find symbol (\S+) in kernel library")
+_UNMARKED = re.compile(r"(?m)^(?=Invalid build option|Build option -cl-std|Recursion detected|Undefined ref)")
+
+
+class Pocl(Driver):
+    def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
+        self.cache = Cache(scratch)
+        # A binary that holds specialised code would hide which version a launch takes.
+        os.environ.pop("POCL_BINARY_SPECIALIZE_WG", None)
+        super().__init__(toolchain, scratch, self.cache.environment | remarks.ENVIRONMENT)
+        try:
+            self.llvm: Llvm | None = Llvm(toolchain.location)
+        except AttributeError:
+            self.llvm = None
+        self.kernels = Kernels(self.llvm, self) if self.llvm else None
+
+    def program(self, unit: Unit) -> cl.Program:
+        self.cache.sweep()
+        if unit.language == "binary":
+            return super().program(replace(unit, text=container.named_by_content(unit.text)))
+        if unit.language == "llvm":
+            *_, last = self.build(unit)
+            if "program.bin" not in last.files:
+                raise ClwatchError(f"{unit.source} does not build for {unit.target.name}: {last.log}")
+            return self.program(replace(unit, language="binary", text=last.files["program.bin"]))
+        return super().program(self._unique(unit))
+
+    def front_end(self, unit: Unit) -> tuple[cl.Program, Path]:
+        """The program with line tables, not yet compiled to machine code, and its folder."""
+        return self._in_own_folder(self._unique(unit, "-g"))
+
+    def load(self, unit: Unit, text: bytes, options: tuple[str, ...]) -> tuple[cl.Program, Path]:
+        """PoCL links IR that it is given, and fails on IR that it has linked before.
+
+        It does not link what it finds in its cache, so ours takes the place of an empty module's.
+        """
+        unit, empty = self._unique(unit, *options), self._beside(text, b"")
+        _, folder = self._in_own_folder(unit, empty)
+        assert self.llvm
+        (folder / "program.bc").write_bytes(self.llvm.bitcode(text))
+        return self._program(unit, empty), folder
+
+    def unprinted(self, unit: Unit, text: bytes) -> str:
+        """PoCL keeps what the code generator said until the next link that fails, and logs it there."""
+        try:
+            self._program(self._unique(unit), self._beside(text, _UNLINKABLE))
+        except RefusedError as error:
+            return str(error)
+        return ""
+
+    def _stages(self, unit: Unit) -> Iterator[Build]:
+        if unit.target.kind != "cpu":
+            yield from super()._stages(unit)
+            return
+        self.cache.sweep()
+        if unit.language == "binary":
+            yield self._of_saved(unit)
+        elif unit.language == "llvm" and self.llvm and self.kernels:
+            program, folder = self.load(unit, edited.checked(unit, self.llvm), ())
+            base = edited.with_definitions(unit, self._described(unit, program))
+            yield from stages(unit, base, program, folder, self.llvm, self.kernels)
+        elif unit.language not in ("opencl", "clcpp"):
+            taken = "OpenCL C, LLVM IR" if self.llvm else "OpenCL C"
+            raise RefusedError(
+                f"error: {unit.target.compiler} takes {taken} and its own binaries, not {unit.source}\n"
+            )
+        elif self.llvm and self.kernels and not any(option.startswith("-g") for option in unit.options):
+            program, folder = self.front_end(unit)
+            yield from stages(unit, self._described(unit, program), program, folder, self.llvm, self.kernels)
+        else:
+            yield from self._all_at_once(unit)
+
+    def _all_at_once(self, unit: Unit) -> Iterator[Build]:
+        """For a user who wants the debug information in the binary, or a PoCL whose IR we cannot reach."""
+        program, _ = self._in_own_folder(self._unique(unit))
+        base = self._described(unit, program)
+        yield replace(base, status="partial")
+        remarks.printed_by(lambda: generate(program))
+        binary = program.binaries[0]
+        try:
+            contents = container.read(binary)
+        except container.DamagedError as error:
+            missing = dict.fromkeys(("il", "isa"), f"clwatch cannot read this PoCL's binary: {error}")
+            yield replace(base, files={"program.bin": binary}, missing=listings.NO_REGISTERS | missing)
+        else:
+            base = replace(base, files={"program.bin": container.named_by_content(binary)})
+            yield listings.of_binary(base, contents, self.llvm)
+
+    def _of_saved(self, unit: Unit) -> Build:
+        try:
+            contents = container.read(unit.text)
+        except container.DamagedError as error:
+            raise RefusedError(f"error: {unit.source} cannot be read: {error}\n") from error
+        base = Build("ok", "", missing={"binary": f"{unit.source} holds no kernel"})
+        try:
+            if contents.objects:
+                binary = container.named_by_content(unit.text)
+                base = replace(
+                    self._described(unit, self._program(unit, binary)), files={"program.bin": binary}
+                )
+                self.cache.remove(self.cache.root / container.folder(binary))
+        except RefusedError:
+            reason = f"{unit.source} was made for another CPU or by another PoCL, so it does not load here"
+            base = Build("ok", "", missing=dict.fromkeys(("binary", "arguments"), reason))
+        return listings.of_binary(base, contents, self.llvm)
+
+    def _described(self, unit: Unit, program: cl.Program) -> Build:
+        base = super()._described(unit, program)
+        # PoCL answers 0 or 1024 for private memory whatever the kernel does, and PoCL 5 always 0 for local.
+        kernels = {
+            name: Compiled(
+                replace(k.figures, scratch_bytes=None, local_bytes=k.figures.local_bytes or None), None
+            )
+            for name, k in base.kernels.items()
+        }
+        return replace(base, log=self._worded(unit, base.log), kernels=kernels)
+
+    def _worded(self, unit: Unit, log: str) -> str:
+        """PoCL reads the source twice, and logs the preprocessor's warnings both times."""
+        log = _UNMARKED.sub("error: ", _UNDEFINED.sub(r"error: undefined symbol \1", _NOISE.sub("", log)))
+        log = re.sub(re.escape(str(self.cache.root)) + r"/[\w.]+", "<source>", log)
+        log = _OWN_HEADER.sub("", log).replace("'_cl_", "'")  # its headers rename the built-ins
+        return "".join(dict.fromkeys(log.splitlines(keepends=True)))
+
+    def _beside(self, text: bytes, body: bytes) -> bytes:
+        """A module for the same target as `text`."""
+        assert self.llvm
+        return self.llvm.bitcode(b"".join(re.findall(rb"(?m)^target .*\n", text[:1000])) + body)
+
+    def _unique(self, unit: Unit, *options: str) -> Unit:
+        return replace(unit, options=(*unit.options, *options, self.cache.unique_option()))
+
+    def _in_own_folder(self, unit: Unit, bitcode: bytes | None = None) -> tuple[cl.Program, Path]:
+        before = self.cache.programs()
+        program = self._program(unit, bitcode)
+        if len(made := self.cache.programs() - before) != 1:
+            raise ClwatchError(f"{unit.target.compiler} left no program in its cache; the disk may be full")
+        return program, made.pop()

@@ -1,0 +1,56 @@
+"""LLVM IR that a user has edited, made fit for PoCL, with errors at that file's own lines."""
+
+import re
+
+from msgspec.structs import replace
+
+from clwatchd.backends.interface import Build, Compiled, Unit
+from clwatchd.backends.opencl.pocl.ir import Module
+from clwatchd.backends.opencl.pocl.llvm import InvalidIrError, Llvm
+from clwatchd.backends.opencl.vendor import RefusedError
+
+_DEFINED = re.compile(rb'\s*define [^@]*@"?([^"(]+)')
+_ATTACHMENTS = re.compile(r" #\d+|, ![\w.]+ !\d+|\s*;.*")
+_DEBUG_VERSION = b'!"Debug Info Version"'
+
+
+def checked(unit: Unit, llvm: Llvm) -> bytes:
+    # LLVM's parser aborts on IR that does not verify, if that says it has debug information.
+    text = unit.text.removeprefix(b"\xef\xbb\xbf").replace(_DEBUG_VERSION, b'!"Debug Info Unused!"')
+    try:
+        _, printed = llvm.texts(llvm.bitcode(text, unit.source))
+    except InvalidIrError as error:
+        raise RefusedError(_placed(unit, str(error))) from error
+    module = Module(printed)
+    if called := module.undefined(functions=True):
+        raise RefusedError(
+            "".join(f"error: undefined symbol {name}\n" for name in called)
+            + "note: only the built-ins that the OpenCL source called are in its program.ll\n"
+        )
+    return module.whole()
+
+
+def with_definitions(unit: Unit, base: Build) -> Build:
+    matches = (_DEFINED.match(line) for line in unit.text.split(b"\n"))
+    lines = {match[1].decode(errors="replace"): number for number, match in enumerate(matches, 1) if match}
+    kernels = {
+        name: Compiled(replace(kernel.figures, file=unit.source, line=lines.get(name)), None)
+        for name, kernel in base.kernels.items()
+    }
+    return replace(base, kernels=kernels)
+
+
+def _placed(unit: Unit, message: str) -> str:
+    """The parser names the line. The verifier only quotes instructions, the one at fault last."""
+    if message.startswith(f"{unit.source}:"):
+        return message
+    reason, *rest = message.splitlines()
+    quoted = []
+    for line in rest:
+        if not line.startswith(" "):
+            break
+        quoted.append(_ATTACHMENTS.sub("", line).split())
+    lines = [_ATTACHMENTS.sub("", line).split() for line in unit.text.decode(errors="replace").split("\n")]
+    numbers = [number for number, words in enumerate(lines, 1) if words in quoted[-1:]]
+    place = f"{unit.source}:{numbers[0]}:1: " if len(numbers) == 1 else ""
+    return "\n".join((f"{place}error: {reason}", *rest, ""))

@@ -1,0 +1,132 @@
+"""Compiles one kernel at a time to machine code, and remembers the results by the kernel's IR.
+
+Debug information changes the code that PoCL generates: even line tables cost a frame pointer. So the
+code that is shown and run is built with none, and takes its source lines from a twin that has them.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import msgspec
+import pyopencl as cl
+
+from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.record import Record, digest
+from clwatchd.analysis import native
+from clwatchd.backends.interface import Unit
+from clwatchd.backends.opencl.pocl import cache, remarks
+from clwatchd.backends.opencl.pocl.ir import Module, Part
+from clwatchd.backends.opencl.pocl.llvm import Llvm
+from clwatchd.backends.opencl.pocl.shared_object import Disassembly, SharedObject
+from clwatchd.backends.opencl.vendor import RefusedError
+
+_REMEMBERED_BYTES = 64 << 20
+
+
+class Loader(Protocol):
+    def load(self, unit: Unit, text: bytes, options: tuple[str, ...]) -> tuple[cl.Program, Path]:
+        """The program that this IR is, and its folder."""
+
+    def unprinted(self, unit: Unit, text: bytes) -> str:
+        """The remarks that PoCL has not printed yet."""
+
+
+class Code(Record):
+    files: dict[str, bytes]
+    """For the program's folder."""
+    disassembly: Disassembly
+    sha256: str
+    vector_width: int | None
+
+
+class Lines(Record):
+    """In the numbering of the kernel's `Part`."""
+
+    numbers: list[int | None]
+    """For each instruction of its `Code`."""
+    exact: bool
+    verdicts: list[tuple[int, str]]
+
+
+_Result = TypeVar("_Result", Code, Lines)
+
+
+class Kernels:
+    def __init__(self, llvm: Llvm, loader: Loader) -> None:
+        self._llvm = llvm
+        self.loader = loader
+        self._remembered: OrderedDict[str, bytes] = OrderedDict()
+        self._bytes = 0
+
+    def has(self, unit: Unit, part: Part) -> bool:
+        return _key(unit, part) in self._remembered
+
+    def code(self, unit: Unit, module: Module, part: Part, kernel: str) -> Code:
+        def make() -> Code:
+            folder, said = self.compile(unit, module.text(part), kernel)
+            files = own_objects(folder, kernel)
+            found = SharedObject(*files.values())
+            return Code(
+                files, found.disassembly(kernel, self._llvm), found.sha256, remarks.vector_width(said)
+            )
+
+        return self._recall(_key(unit, part), Code, make)
+
+    def lines(self, unit: Unit, module: Module, part: Part, kernel: str, code: Code) -> Lines:
+        """`module` is the one with debug information."""
+
+        def make() -> Lines:
+            folder, said = self.compile(unit, module.text(part), kernel, "-g")
+            twin = SharedObject(*own_objects(folder, kernel).values())
+            numbers = borrowed(code.disassembly, twin.disassembly(kernel, self._llvm))
+            return Lines(numbers, twin.sha256 == code.sha256, remarks.verdicts(said))
+
+        return self._recall(_key(unit, part, code.sha256), Lines, make)
+
+    def compile(
+        self, unit: Unit, text: bytes, kernel: str, *options: str, given: dict[str, bytes] | None = None
+    ) -> tuple[Path, str]:
+        """The folder of the program that this IR makes, and LLVM's remarks. `given` objects are not made."""
+        program, folder = self.loader.load(unit, text, options)
+        cache.fill(folder, given or {})
+        printed = remarks.printed_by(lambda: generate(program))
+        said = printed + self.loader.unprinted(unit, text)
+        if errors := remarks.errors(said):  # PoCL carries on without the instruction
+            raise RefusedError("".join(f"error: in kernel {kernel}: {error}\n" for error in errors))
+        if not own_objects(folder, kernel):
+            raise ClwatchError(f"PoCL could not link the kernel {kernel}: {printed.strip()[-300:]}")
+        return folder, said
+
+    def _recall(self, key: str, kind: type[_Result], make: Callable[[], _Result]) -> _Result:
+        if key in self._remembered:
+            self._remembered.move_to_end(key)
+            return msgspec.msgpack.decode(self._remembered[key], type=kind)
+        result = make()
+        self._remembered[key] = msgspec.msgpack.encode(result)
+        self._bytes += len(self._remembered[key])
+        while self._bytes > _REMEMBERED_BYTES:
+            self._bytes -= len(self._remembered.popitem(last=False)[1])
+        return result
+
+
+def generate(program: cl.Program) -> None:
+    """PoCL makes machine code when it is asked about the binary."""
+    program.get_info(cl.program_info.BINARY_SIZES)
+
+
+def own_objects(folder: Path, kernel: str, version: str = "0-0-0") -> dict[str, bytes]:
+    """A kernel that it calls has an object too. Long names are clipped in paths, but not in symbols."""
+    entry = f"\0_pocl_kernel_{kernel}_workgroup\0".encode()
+    return {path: data for path, data in cache.objects(folder, version).items() if entry in data}
+
+
+def borrowed(ours: Disassembly, twin: Disassembly) -> list[int | None]:
+    """The twin's line for each of our instructions."""
+    found = native.counterparts(ours.instructions, twin.instructions)
+    return [None if index is None else twin.instructions[index].line for index in found]
+
+
+def _key(unit: Unit, part: Part, *more: str) -> str:
+    return digest(unit.target.name, unit.options, part.key, more)
