@@ -17,7 +17,7 @@ _FLAGS = {
     "no_change": "changes no buffer: did it return early?",
     "unrepeatable": "output varies from run to run",
     "launch_changed": "the launch changed too",
-    "busy": "others kept the GPU busy",
+    "busy": "others kept the device busy",
     "throttled": "the GPU was throttling",
 }
 
@@ -66,6 +66,8 @@ class Timing(Record):
     """This build's time over the previous one's, measured in turns. None unless both were run."""
     ratio_interval: tuple[float, float] | None = None
     previous_ns: int | None = None
+    reference_ratio: tuple[float, float, float] | None = None
+    """Its time over the reference's, then the interval. On a CPU only, where they are measured in turns."""
     margin: float = 0
     """The fraction by which times must differ on this device before it counts."""
     gb_per_s: float | None = None
@@ -103,25 +105,27 @@ def rank(timings: Mapping[Label, Timing]) -> list[Place[Label]]:
     A timing ties with the fastest of a group unless its whole interval is slower by more than the
     margin. Ties do not chain, or a long row of small steps would all come first.
     """
-    ordered = sorted(timings.items(), key=lambda item: item[1].median_ns)
-    groups: list[list[tuple[Label, Timing]]] = []
-    for label, timing in ordered:
-        if not timing.wrong:
-            if not groups or _apart(groups[-1][0][1], timing):
+    # A CPU's speed drifts between measurements by far more than within one, but the ratios hold.
+    anchored = all(timing.reference_ratio for timing in timings.values())
+
+    def cost(label: Label) -> tuple[float, float, float]:
+        timing = timings[label]
+        own = (timing.median_ns, *(timing.interval_ns or (timing.median_ns, timing.median_ns)))
+        return timing.reference_ratio if anchored and timing.reference_ratio else own
+
+    ordered = sorted(timings, key=cost)
+    groups: list[list[Label]] = []
+    for label in ordered:
+        if not timings[label].wrong:
+            if not groups or cost(label)[1] > cost(groups[-1][0])[2] * (1 + timings[label].margin):
                 groups.append([])
-            groups[-1].append((label, timing))
-    best = groups[0][0][1].median_ns if groups else 0
+            groups[-1].append(label)
+    best = cost(groups[0][0])[0] if groups else 0
     places: list[Place[Label]] = []
     for group in groups:
-        place = len(places) + 1
-        places += (Place(n, t, place, len(group) > 1, t.median_ns / best if best else None) for n, t in group)
-    return places + [Place(label, timing, None, False, None) for label, timing in ordered if timing.wrong]
-
-
-def _apart(fast: Timing, slow: Timing) -> bool:
-    high = fast.interval_ns[1] if fast.interval_ns else fast.median_ns
-    low = slow.interval_ns[0] if slow.interval_ns else slow.median_ns
-    return low > high * (1 + max(fast.margin, slow.margin))
+        place, tied = len(places) + 1, len(group) > 1
+        places += (Place(n, timings[n], place, tied, cost(n)[0] / best if best else None) for n in group)
+    return places + [Place(n, timings[n], None, False, None) for n in ordered if timings[n].wrong]
 
 
 def duration(nanoseconds: float) -> str:

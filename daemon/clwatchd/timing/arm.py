@@ -7,7 +7,7 @@ from clwatchd.timing.calls import Call
 from clwatchd.timing.cases import Case, names_of
 from clwatchd.timing.entrant import Entrant
 from clwatchd.timing.memory import Memory
-from clwatchd.timing.problems import MisfitError, Work
+from clwatchd.timing.problems import MisfitError, OverrunError, Work
 
 
 class Arm:
@@ -84,5 +84,8 @@ class Arm:
         return [call.enqueue() for call in self.calls]
 
     def check_guards(self) -> None:
-        for name, memory in self.memories.items():
-            memory.check_guards(self.buffers[name][0].type.itemsize)
+        found = [
+            memory.overrun(self.buffers[name][0].type.itemsize) for name, memory in self.memories.items()
+        ]
+        if any(found):
+            raise OverrunError("; ".join(filter(None, found)))

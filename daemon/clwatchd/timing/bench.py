@@ -26,6 +26,7 @@ T = TypeVar("T")
 _KEPT_BYTES = 2048 * MIB
 _KEPT_PROGRAMS = 32
 _KEPT_TYPES = 1024
+_EACH = 64  # floats that one work-item compares
 
 
 class Live(Hashable, Protocol):
@@ -47,10 +48,13 @@ class Bench:
         self._memories: dict[Hashable, Memory] = {}
         self._in_use: set[Hashable] = set()
         self._group = min(256, self.device.max_work_group_size)
-        self._flag = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4)
+        self._flag = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 8)
         source = resources.files(__package__).joinpath("bench.cl").read_bytes()
-        program = compiler.program(Unit(target, "opencl", "bench.cl", source, (), ()))
+        program = compiler.program(
+            Unit(target, "opencl", "bench.cl", b"#define EACH %d\n" % _EACH + source, (), ())
+        )
         self._sweep, self._idle, self._differ = (cl.Kernel(program, n) for n in ("sweep", "idle", "differ"))
+        self._disagree = cl.Kernel(program, "disagree")
         self._idle.set_arg(1, self._flag)
         self._differ.set_arg(3, self._flag)
         self._zeros: cl.Buffer | None = None
@@ -104,6 +108,19 @@ class Bench:
         _set_arguments(self._differ, a, b, np.uint64(size))
         self._launch(self._differ, size // 16 + 1)
         return not self.read(self._flag, 0, 4).any()
+
+    def disagreement(
+        self, found: cl.Buffer, wanted: cl.Buffer, count: int, bounds: tuple[float, float]
+    ) -> tuple[int, int]:
+        """How many floats are outside the relative and absolute bounds, and the first one's index."""
+        cl.enqueue_copy(self.queue, self._flag, np.array((0, 2**32 - 1), np.uint32))
+        with np.errstate(over="ignore"):
+            _set_arguments(
+                self._disagree, found, wanted, np.uint32(count), *map(np.float32, bounds), self._flag
+            )
+        self._launch(self._disagree, -(-count // _EACH))
+        outside, first = self.read(self._flag, 0, 8).view(np.uint32)
+        return int(outside), int(first)
 
     def read(self, buffer: cl.Buffer, offset: int, size: int) -> Array:
         raw = np.empty(size, np.uint8)

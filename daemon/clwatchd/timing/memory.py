@@ -9,7 +9,7 @@ import pyopencl as cl
 from clwatchd.timing.contents import Content
 from clwatchd.timing.images import Picture
 from clwatchd.timing.layouts import Array
-from clwatchd.timing.problems import OverrunError, Work
+from clwatchd.timing.problems import Work
 
 GUARD_BYTES = 64 << 10
 """On each side. A multiple of any device's alignment for sub-buffers."""
@@ -71,21 +71,21 @@ class Memory:
     def readable(self) -> cl.Buffer:
         return self.handle if isinstance(self.handle, cl.Buffer) else self.save("reading")
 
-    def check_guards(self, element_bytes: int) -> None:
+    def overrun(self, element_bytes: int) -> str | None:
+        """Says where the guard zones were written, if they were, and mends them."""
         for offset, pattern in self._guards:
             found = np.empty_like(pattern)
             cl.enqueue_copy(self._queue, found, self._whole, src_offset=offset)
-            if not np.array_equal(found, pattern):
+            if (damage := np.flatnonzero(found != pattern)).size:
                 self._write_guards()
-                first, last = (
-                    np.flatnonzero(found != pattern)[[0, -1]] + offset - GUARD_BYTES
-                ) // element_bytes
-                raise OverrunError(
+                first, last = (damage[[0, -1]] + offset - GUARD_BYTES) // element_bytes
+                return (
                     f"the kernel wrote {'past the end' if offset else 'before the start'} of {self.name}, "
                     f"which has {self.size // element_bytes} elements: at {self.name}[{first}]"
                     + (f" and as far as {self.name}[{last}]" if last != first else "")
                     + f" (the guard zone is {GUARD_BYTES >> 10} KiB wide)"
                 )
+        return None
 
     def _write_guards(self) -> None:
         for offset, pattern in self._guards:

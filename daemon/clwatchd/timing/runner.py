@@ -85,6 +85,7 @@ def _work(compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed:
     current = Entrant(bench, unit, job, job.current, "current")
     previous = Entrant(bench, unit, job, job.previous, "previous") if job.previous else None
     reference = Entrant(bench, unit, job, job.reference or job.current, "reference")
+    varied = job.variant or job.reference is not None
     seen: set[object] = set()
     refused: list[Case] = []
     for case in cases(job.runs):
@@ -93,7 +94,8 @@ def _work(compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed:
             if seen & (identities := {case.title, (case.kernel, case.label)}):
                 raise MisfitError("another launch or pipeline has this name; give each its own `name`")
             seen |= identities
-            trial = Trial(case, current, previous, reference)
+            yield case.title
+            trial = Trial(case, current, previous, reference if varied or case.listed else None)
             printed.take()
             timing = yield from trial.run(neighbours, partial(findings.printed, case, printed))
             findings.timings.setdefault(case.kernel, {})[case.label] = timing
@@ -102,7 +104,7 @@ def _work(compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed:
                     findings.error(case, difference)
         except LaunchError as error:
             findings.spoiled |= isinstance(error, OverrunError)
-            if isinstance(error, ImpossibleError) and (case.listed or job.variant or job.reference):
+            if isinstance(error, ImpossibleError) and (varied or case.listed):
                 findings.skipped.setdefault(case.kernel, {})[case.label] = str(error)
                 refused.append(case)
             else:
@@ -114,7 +116,7 @@ def _work(compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed:
         finally:
             findings.spoiled |= bool(trial and trial.spoiled)
             bench.release()
-    if not (job.variant or job.reference):
+    if not varied:
         _report_hopeless(refused, findings)
 
 

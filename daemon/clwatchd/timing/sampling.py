@@ -1,5 +1,6 @@
-"""Times one or two arms in turns, by the device's own clock, until the rule says stop."""
+"""Times a build and those it is compared with in turns, by the device's own clock."""
 
+import itertools
 import time
 from dataclasses import dataclass
 
@@ -19,15 +20,15 @@ _IDLE_TURNS = 3000  # some 25 us on a GPU, which is more than it takes to queue 
 
 @dataclass(frozen=True)
 class Samples:
-    steps: list[list[list[int]]]
-    """Nanoseconds: by arm, then by sample, then by step."""
+    totals: dict[Arm, list[int]]
+    """Nanoseconds. Those at one index were measured back to back."""
+    steps: list[list[int]]
+    """The new arm's, by sample and then by step."""
     stopped: Stop
 
-    def totals(self, arm: int) -> list[int]:
-        return [sum(sample) for sample in self.steps[arm]]
 
-
-def sample(arms: list[Arm], cache: Cache, goal: rules.Goal) -> Work[Samples]:
+def sample(new: Arm, old: Arm | None, reference: Arm | None, cache: Cache, goal: rules.Goal) -> Work[Samples]:
+    arms = [arm for arm in (new, old, reference) if arm]
     began = time.perf_counter()
     each = max(arm.first_ns for arm in arms) / 1e9
     if each * 1e9 < _SLOW_NS:
@@ -39,27 +40,22 @@ def sample(arms: list[Arm], cache: Cache, goal: rules.Goal) -> Work[Samples]:
             if time.perf_counter() - began > _WARM_UP:
                 break
         began = time.perf_counter()
-    steps: list[list[list[int]]] = [[] for _ in arms]
-    totals: list[list[int]] = [[] for _ in arms]
-    while not (stopped := rules.stop(goal, time.perf_counter() - began, *totals)):
-        done, started = len(totals[0]), time.perf_counter()
-        seconds = min(_SLICE, goal.seconds - (started - began))
-        rounds = max(
-            1, min(int(seconds / each / len(arms)), max(rules.ENOUGH - done, done // 2), rules.MOST - done)
-        )
-        # AB, BA, AB: neither always has the place after the other.
-        order = [
-            index
-            for turn in range(done, done + rounds)
-            for index in range(len(arms))[:: -1 if turn % 2 else 1]
-        ]
-        for batch in [order] if each < _SLICE else [[index] for index in order]:
-            for index, times in zip(batch, _run([arms[index] for index in batch], cache), strict=True):
-                steps[index].append(times)
-                totals[index].append(sum(times))
+    steps: dict[Arm, list[list[int]]] = {arm: [] for arm in arms}
+    totals: dict[Arm, list[int]] = {arm: [] for arm in arms}
+    orders = itertools.cycle(itertools.permutations(arms))  # so that none always follows the same one
+    before = totals[old] if old else None
+    while not (stopped := rules.stop(goal, time.perf_counter() - began, totals[new], before)):
+        done, started = len(totals[new]), time.perf_counter()
+        affordable = int(min(_SLICE, goal.seconds - (started - began)) / each / len(arms))
+        rounds = max(1, min(affordable, max(rules.ENOUGH - done, done // 2), rules.MOST - done))
+        order = [arm for _ in range(rounds) for arm in next(orders)]
+        for batch in [order] if each < _SLICE else [[arm] for arm in order]:
+            for arm, times in zip(batch, _run(batch, cache), strict=True):
+                steps[arm].append(times)
+                totals[arm].append(sum(times))
             yield None
         each = (time.perf_counter() - started) / len(order)
-    return Samples(steps, stopped)
+    return Samples(totals, steps[new], stopped)
 
 
 def _run(arms: list[Arm], cache: Cache) -> list[list[int]]:

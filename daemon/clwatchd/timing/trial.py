@@ -47,7 +47,7 @@ class Trial:
         ran_once()
         output = Output(arm, entry)
         yield from output.compare_with_files()
-        yield from self._check_reference(output)
+        reference = yield from self._check_reference(output)
         old, identical = yield from self._old_arm(output)
         unrepeatable = False
         if output.differences:
@@ -56,41 +56,46 @@ class Trial:
             arm.enqueue()
             unrepeatable = not (yield from output.repeats())
 
-        arms = [arm, old] if old else [arm]
-        kind = "cpu" if arm.bench.cpu else "gpu"
+        # A GPU's times repeat well enough to be ranked as they are.
+        anchor = reference if arm.bench.cpu else None
+        kind, builds = "cpu" if arm.bench.cpu else "gpu", len({arm, old, anchor} - {None})
         precision = _PRECISION[kind] if entry.precision is None else entry.precision
-        goal = rules.Goal(precision, _MARGIN[kind], len(arms) * entry.budget_ms / 1000)
+        goal = rules.Goal(precision, _MARGIN[kind], builds * entry.budget_ms / 1000)
         yield arm.title
-        busy = yield from neighbours.wait()
-        samples = yield from sample(arms, entry.cache, goal)
+        yield from neighbours.wait()
+        samples = yield from sample(arm, old, None if anchor is arm else anchor, entry.cache, goal)
         raised: dict[Flag, bool] = {
             "no_change": not arm.written,
             "unrepeatable": unrepeatable,
             "launch_changed": old is not None and old.launch != arm.launch,
             "throttled": neighbours.throttled(),
-            "busy": busy or neighbours.busy(),
+            "busy": neighbours.intruded(),
         }
         arm.check_guards()
         timing = self._timing(samples, goal, output, tuple(flag for flag in raised if raised[flag]))
-        if old:
-            ratio = rules.ratio(samples.totals(0), samples.totals(1))
-            return replace(
-                timing,
-                verdict=rules.verdict(ratio, goal.margin),
-                ratio=round(ratio.median, 5),
-                ratio_interval=(round(ratio.low, 5), round(ratio.high, 5)),
-                previous_ns=round(statistics.median(samples.totals(1))),
+        if anchor:
+            timing = replace(
+                timing, reference_ratio=_rounded(rules.ratio(samples.totals[arm], samples.totals[anchor]))
             )
-        return replace(timing, verdict="same") if identical else timing
+        if not old:
+            return replace(timing, verdict="same") if identical else timing
+        ratio = rules.ratio(samples.totals[arm], samples.totals[old])
+        return replace(
+            timing,
+            verdict=rules.verdict(ratio, goal.margin),
+            ratio=_rounded(ratio)[0],
+            ratio_interval=_rounded(ratio)[1:],
+            previous_ns=round(statistics.median(samples.totals[old])),
+        )
 
-    def _check_reference(self, output: Output) -> Work[None]:
+    def _check_reference(self, output: Output) -> Work[Arm | None]:
         """The reference is the first variant, with the first of the local sizes that it can run."""
         reference, reason = self._reference, None
-        if not (reference and self._case.entry.outputs != ()):
-            return
+        if not reference:
+            return None
         for case in cases_of(self._case.entry):
             if reference.contender is self.arm.entrant.contender and case == self._case:
-                return
+                return self.arm
             try:
                 other = Arm(reference, case)
                 yield from other.first_run()
@@ -99,8 +104,9 @@ class Trial:
                 reason = reason or error
             else:
                 yield from output.compare_with(other, "reference")
-                return
+                return other
         output.notes.append(f"output not compared, as the reference does not run: {reason}")
+        return None
 
     def _old_arm(self, output: Output) -> Work[tuple[Arm | None, bool]]:
         """The previous build's arm if it is to be timed, and whether it is identical to ours."""
@@ -123,11 +129,11 @@ class Trial:
         return old, False
 
     def _timing(self, samples: Samples, goal: rules.Goal, output: Output, flags: tuple[Flag, ...]) -> Timing:
-        found = rules.estimate(samples.totals(0))
-        by_step = zip(self.arm.calls, zip(*samples.steps[0], strict=True), strict=True)
+        found = rules.estimate(samples.totals[self.arm])
+        by_step = zip(self.arm.calls, zip(*samples.steps, strict=True), strict=True)
         return Timing(
             median_ns=round(found.median),
-            samples=len(samples.steps[0]),
+            samples=len(samples.steps),
             verdict="first",
             interval_ns=(math.floor(found.low), math.ceil(min(found.high, 2.0**62))),
             stopped=samples.stopped,
@@ -151,3 +157,7 @@ class Trial:
             flags=flags,
             notes=tuple(output.notes),
         )
+
+
+def _rounded(found: rules.Estimate) -> tuple[float, float, float]:
+    return float(f"{found.median:.5g}"), float(f"{found.low:.5g}"), float(f"{found.high:.5g}")

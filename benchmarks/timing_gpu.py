@@ -1,0 +1,117 @@
+"""clwatch's times on an NVIDIA GPU beside CUDA events and Triton's do_bench, all on the same cubin.
+
+python benchmarks/timing_gpu.py        (needs CuPy, PyTorch and Triton)
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cupy
+import numpy as np
+import triton.testing
+from timing_verdicts import ITEMS, Rig, build, launch
+
+from clwatch.protocol.timing import describe
+
+SAVES = 8
+NEIGHBOUR = """
+import cupy
+a = cupy.ones((8192, 8192), cupy.float32)
+while True:
+    [a @ a for _ in range(20)]
+    print(flush=True)
+    cupy.cuda.Device().synchronize()
+"""
+
+
+def clocked(function, *arguments, **keywords):
+    started = time.perf_counter()
+    return function(*arguments, **keywords), (time.perf_counter() - started) * 1e3
+
+
+def through_cuda(contender, items, lanes):
+    module = cupy.cuda.function.Module()
+    module.load(contender.binary)
+    kernel = module.get_function("k")
+    x = cupy.random.random(items * lanes, cupy.float32)
+    y = cupy.zeros_like(x)
+
+    def call():
+        kernel((items // 256,), (256,), (y, x, np.uint32(items)))
+
+    call()
+    assert bool((y > 0).all()), "CUDA did not run the whole kernel"
+    return call
+
+
+def cuda_events(call):
+    """Cold, as clwatch's times are: 256 MB is read before each launch."""
+    other = cupy.ones(64 << 20, cupy.float32)
+    pairs = [(cupy.cuda.Event(), cupy.cuda.Event()) for _ in range(200)]
+    for start, end in pairs:
+        other.sum()
+        start.record()
+        call()
+        end.record()
+    cupy.cuda.Device().synchronize()
+    return statistics.median(cupy.cuda.get_elapsed_time(*pair) for pair in pairs) * 1e3
+
+
+def compare(rig, kernel, items, saves):
+    """Each save is a binary that the worker has not seen. Walls run from sending the job to its answer."""
+    text, first = launch(items), saves[0]
+    _, setup = clocked(rig.time, first, text)
+    alone = [clocked(rig.time, save, text) for save in saves[1 : SAVES // 2 + 1]]
+    judged = [clocked(rig.time, save, text, previous=first) for save in saves[SAVES // 2 + 1 :]]
+    medians = [rig.time(first, text).median_ns / 1e3 for _ in range(20)]
+    warm = [rig.time(first, launch(items, 'cache = "warm"')).median_ns / 1e3 for _ in range(20)]
+    ours = statistics.median(medians)
+    call = through_cuda(first, items, 4 if kernel == "memory" else 1)
+    events = cuda_events(call)
+    theirs = [clocked(triton.testing.do_bench, call, return_mode="median") for _ in range(6)][1:]
+
+    def wall(results):
+        return f"{statistics.median(ms for _, ms in results):.0f} ms"
+
+    print(
+        f"{kernel} {ours:.1f} us: range of 20 medians {(max(medians) - min(medians)) / ours:.2%} "
+        f"(warm: {statistics.median(warm):.1f} us, {max(warm) / min(warm) - 1:.2%}); "
+        f"CUDA events {events:.1f} us ({ours / events - 1:+.1%}); "
+        f"do_bench {statistics.median(ms for ms, _ in theirs) * 1e3:.1f} us in {wall(theirs)}; "
+        f"clwatch in {wall(alone)}, {wall(judged)} with a verdict and outputs compared, "
+        f"{setup:.0f} ms with its data still to make",
+        flush=True,
+    )
+
+
+def beside_a_neighbour(rig, contender, text):
+    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR], stdout=subprocess.PIPE) as neighbour:
+        try:
+            for _ in range(3):
+                neighbour.stdout.readline()
+            for _ in range(2):
+                timing, wall = clocked(rig.time, contender, text)
+                print(f"beside another process, in {wall:.0f} ms: {describe(timing)}")
+        finally:
+            neighbour.kill()
+    print(f"after it: {describe(rig.time(contender, text))}")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, Rig("gpu", Path(folder)) as rig:
+        print(rig.builder.targets[rig.target].description)
+        for kernel, sizes in ITEMS["gpu"].items():
+            saves = [build(rig, kernel, 0.3 + index / 16) for index in range(SAVES + 1)]
+            for items in sizes:
+                rig.replace_runner()
+                rig.time(build(rig, kernel), launch(256))  # the worker's own start is no measurement's
+                compare(rig, kernel, items, saves)
+        beside_a_neighbour(rig, saves[0], launch(sizes[0]))
+
+
+if __name__ == "__main__":
+    main()
