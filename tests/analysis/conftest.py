@@ -16,3 +16,9 @@ def embedded(name, tmp_path_factory):
 def amd(tmp_path_factory):
     with embedded("amd", tmp_path_factory) as worker:
         yield worker
+
+
+@pytest.fixture(scope="session")
+def cpu(tmp_path_factory):
+    with embedded("opencl", tmp_path_factory) as worker:
+        yield worker

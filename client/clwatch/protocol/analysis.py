@@ -68,7 +68,7 @@ class Live(Record):
     allocated: int | None
 
 
-class SourceLine(Record):
+class Line(Record):
     file: str
     """Relative to the report's `root`."""
     line: int
@@ -126,7 +126,7 @@ class KernelAnalysis(Record):
     kind: tuple[int, ...]
     """A column: an index into the file's `kinds`."""
     mix: Mix
-    lines: tuple[SourceLine, ...]
+    lines: tuple[Line, ...]
     blocks: tuple[Block, ...]
     loops: tuple[Loop, ...]
     live_vector: Live | None

@@ -52,7 +52,18 @@ def _doubles(code: str, macros: list[tuple[str, str]]) -> set[str]:
     for name, body in macros:
         for word in _NAME.findall(body):
             aliases[word].append([name])
-    for statement in re.split(r"[;{}]", code):
+    parameters: list[str] = []
+
+    def set_apart(match: re.Match[str]) -> str:
+        """Each parameter has a type of its own, unlike each name in `double x, y`."""
+        parts = match[1].split(",")
+        if not all(len(_NAME.findall(part)) > 1 for part in parts):
+            return match[0]
+        parameters.extend(parts)
+        return " "
+
+    code = re.sub(r"\(([\w\s*,\[\]]*+)\)", set_apart, code)
+    for statement in (*re.split(r"[;{}]", code), *parameters):
         names = _NAME.findall(statement)
         for word in set(names):
             (aliases if "typedef" in names[:2] else declared)[word].append(names)

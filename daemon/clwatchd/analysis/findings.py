@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from clwatch.protocol.analysis import KINDS, Code, Finding, KernelAnalysis
 from clwatch.protocol.report import Kernel
 from clwatchd.analysis.kinds import text
-from clwatchd.analysis.listing import Listing
+from clwatchd.analysis.listing import Listing, SourceLine
+from clwatchd.analysis.scalar_loops import scalar_loops
 
 _SCRATCH, _DOUBLE = KINDS.index("scratch"), KINDS.index("double")
 _SPILL = re.compile(r"(?i);.*(?:spill|reload|\bfill)")
+_INDEXED = re.compile(r"^[va][\d\[][^,]*, [va][\d\[]")
 _CONVERTS = re.compile(r"v_cvt_|F2[FI]|I2F|cvt|vcvt|f?cvt|[su]cvtf|mov ")
 _WIDENS = re.compile(
     r"v_cvt_f64_f32|F2F(?:\.\w+)*\.F64\.F32|cvt(?:\.\w+)*\.f64\.f32|v?cvt[sp]s2[sp]d"
@@ -22,10 +24,15 @@ ConstantsOn = Callable[[str, int], list[str]]
 
 
 def findings(
-    name: str, listing: Listing, figures: Kernel, analysis: KernelAnalysis, constants_on: ConstantsOn
+    name: str,
+    listing: Listing,
+    figures: Kernel,
+    analysis: KernelAnalysis,
+    source_line: SourceLine,
+    constants_on: ConstantsOn,
 ) -> tuple[Finding, ...]:
     if listing.isa in ("x86", "aarch64"):
-        particular = _scalar_loops(name, figures, analysis)
+        particular = scalar_loops(name, listing, figures, analysis, source_line)
     else:
         particular = _scratch(name, listing, figures, analysis)
     return tuple(dict.fromkeys((*particular, *_doubles(listing, analysis, constants_on))))
@@ -44,7 +51,9 @@ def _scratch(name: str, listing: Listing, figures: Kernel, analysis: KernelAnaly
     accesses = [index for index, kind in enumerate(analysis.kind) if kind == _SCRATCH]
     spills = {index for index in accesses if _SPILL.search(text(listing.instructions[index]))}
     if figures.spill_bytes:
-        message = f"{name} spills {figures.spill_bytes} bytes of registers to scratch memory"
+        cheap = figures.scratch_bytes == 0 and figures.accumulation_registers
+        store = "accumulation registers" if cheap else "scratch memory"
+        message = f"{name} spills {figures.spill_bytes} bytes of registers to {store}"
         places = [analysis.source[index] for index in sorted(spills) if analysis.source[index] is not None]
         if places:
             message += "; more of the spill code is for this line than for any other"
@@ -52,29 +61,25 @@ def _scratch(name: str, listing: Listing, figures: Kernel, analysis: KernelAnaly
             places = [analysis.source[live.peak_at]]
             message += "; the most registers are live here" * (places != [None])
         yield _at("spill", message, places, figures, analysis)
-    # Where the toolchain does not mark its spills, or does not count them, any access may be one.
-    told_apart = figures.spill_bytes == 0 or bool(spills)
+    if listing.isa == "amdgcn" and (spills or figures.spill_bytes):
+        # Spills within a clause go unmarked, but no spill has its address in a vector register.
+        accesses = [index for index in accesses if _INDEXED.search(listing.instructions[index].operands)]
+    elif not spills:  # none are marked, so any access may be a spill, or a function saving registers
+        called = (analysis.blocks[entry].start for block in analysis.blocks for entry in block.calls)
+        own = min(called, default=len(analysis.kind)) if figures.spill_bytes == 0 else 0
+        accesses = [index for index in accesses if index < own]
     others = [analysis.source[index] for index in accesses if index not in spills]
-    if figures.scratch_bytes and others and told_apart:
+    # On NVIDIA's chips, printf is a call to the driver that takes its arguments in scratch memory.
+    if (
+        figures.scratch_bytes
+        and others
+        and not any(each.opcode.startswith("CALL.ABS") for each in listing.instructions)
+    ):
         message = (
             f"{name} keeps a private array or variable in scratch memory, not in registers "
             f"({figures.scratch_bytes} bytes of scratch for each work-item)"
         )
         yield _at("scratch", message, others, figures, analysis)
-
-
-def _scalar_loops(name: str, figures: Kernel, analysis: KernelAnalysis) -> Iterator[Finding]:
-    if figures.vectorized is False:
-        outer = {loop.parent for loop in analysis.loops}
-        for index, loop in enumerate(analysis.loops):
-            if index not in outer:
-                yield _at(
-                    "not-vectorized",
-                    f"{name}: this loop was not vectorized",
-                    [loop.source],
-                    figures,
-                    analysis,
-                )
 
 
 def _doubles(listing: Listing, analysis: KernelAnalysis, constants_on: ConstantsOn) -> Iterator[Finding]:
@@ -88,14 +93,12 @@ def _doubles(listing: Listing, analysis: KernelAnalysis, constants_on: Constants
                 computes.add(place)
     for line in (analysis.lines[place] for place in sorted(widens & computes)):
         if constants := constants_on(line.file, line.line):
-            first = constants[0]
-            remedy = (
-                f"{first}_F"
-                if first.startswith("M_")
-                else f"(float){first}"
-                if first.isidentifier()
-                else f"{first}f"
-            )
-            subject = f"{first} is a double" if len(constants) == 1 else f"{', '.join(constants)} are doubles"
-            message = f"{subject}, so this line computes in double precision; write {remedy} for single"
+            subject = f"{', '.join(constants)} {'are doubles' if constants[1:] else 'is a double'}"
+            message = f"{subject}, so this line computes in double precision; write {_single(constants[0])}"
             yield Finding("double", line.file, line.line, message)
+
+
+def _single(constant: str) -> str:
+    if constant.startswith("M_"):
+        return f"{constant}_F"
+    return f"(float){constant}" if constant.isidentifier() else f"{constant}f"

@@ -6,6 +6,7 @@ from typing import Literal
 from clwatch.protocol.record import Record
 
 Isa = Literal["amdgcn", "r600", "sass", "ptx", "xe", "spirv", "x86", "aarch64"]
+SourceLine = Callable[[str, int], str | None]
 
 
 class Instruction(Record, gc=False):
@@ -33,7 +34,7 @@ class Listing(Record):
     """What a reader must know about this code, such as which of a driver's versions it is."""
 
 
-def render(title: str, listing: Listing, source_line: Callable[[str, int], str | None]) -> str:
+def render(title: str, listing: Listing, source_line: SourceLine) -> str:
     """The text of `kernels/NAME.isa`: each run of instructions under the source line that it came from."""
     lines = [f"; {text}" for text in (title, *listing.note.splitlines())]
     place: tuple[str | None, int | None] = (None, None)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from clwatch.protocol.analysis import KINDS, Block, KernelAnalysis, Live, Loop, Mix, SourceLine
+from clwatch.protocol.analysis import KINDS, Block, KernelAnalysis, Line, Live, Loop, Mix
 from clwatch.protocol.report import Kernel
 from clwatchd.analysis import amd_liveness
 from clwatchd.analysis.flow import Flow, flow
@@ -29,7 +29,7 @@ def summarize(listing: Listing, figures: Kernel, listing_line: Sequence[int]) ->
         if place is not None:
             members[place].append(index)
     lines = tuple(
-        SourceLine(
+        Line(
             file, line, len(own), _mix(kind[n] for n in own), max(vector[n] for n in own) if vector else None
         )
         for (file, line), own in zip(places, members, strict=True)

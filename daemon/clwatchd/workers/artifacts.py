@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,13 +18,11 @@ from clwatch.protocol.report import Diagnostic
 from clwatchd.analysis.constants import Constants
 from clwatchd.analysis.diagnostics import parse_log
 from clwatchd.analysis.findings import ConstantsOn, findings
-from clwatchd.analysis.listing import Listing, instruction_lines, render
+from clwatchd.analysis.listing import Listing, SourceLine, instruction_lines, render
 from clwatchd.analysis.occupancy import occupancy
 from clwatchd.analysis.summary import summarize
 from clwatchd.backends.interface import Build, Unit
 from clwatchd.workers.jobs import Built
-
-SourceLine = Callable[[str, int], str | None]
 
 _ANALYSED_AT_ONCE = 250  # instructions, which take about a millisecond: less than a stage of their own
 _INCLUDE = re.compile(rb'(?m)^[ \t]*#[ \t]*include\b[ \t]*(?:["<]([^">\n\0]*))?')
@@ -39,7 +37,7 @@ def stages(unit: Unit, build: Build, source_line: SourceLine) -> Iterator[Built]
         return
     if sum(len(listing.instructions) for listing in listings.values()) > _ANALYSED_AT_ONCE:
         yield replace(built, status="partial")
-    yield _analysed(built, listings, _constants_on(unit, source_line))
+    yield _analysed(unit, built, listings, source_line)
 
 
 def _listed(unit: Unit, build: Build, source_line: SourceLine) -> Built:
@@ -70,23 +68,25 @@ def _listed(unit: Unit, build: Build, source_line: SourceLine) -> Built:
     return Built(build.status, options, diagnostics, kernels, missing, files)
 
 
-def _analysed(built: Built, listings: dict[str, Listing], constants_on: ConstantsOn) -> Built:
+def _analysed(unit: Unit, built: Built, listings: dict[str, Listing], source_line: SourceLine) -> Built:
+    constants_on = _constants_on(unit, source_line)
     missing = dict(built.missing)
     kernels = {}
     for name, listing in listings.items():
         figures = built.kernels[name]
         try:
             summary = summarize(listing, figures, instruction_lines(built.files[figures.listing or ""]))
-            kernels[name] = replace(summary, findings=findings(name, listing, figures, summary, constants_on))
+            found = findings(name, listing, figures, summary, source_line, constants_on)
+            kernels[name] = replace(summary, findings=found)
         except Exception as error:  # as above
             missing.setdefault("analysis", _fault(name, error))
             continue
         if listing.isa == "amdgcn" and listing.instructions and not summary.live_vector:
             missing.setdefault("live_registers", f"{name} is recursive, or calls code that is not listed")
     notes = dict.fromkeys(
-        Diagnostic(found.file, found.line, None, "note", found.message, found.code)
+        Diagnostic(each.file, each.line, None, "note", each.message, each.code)
         for kernel in kernels.values()
-        for found in kernel.findings
+        for each in kernel.findings
     )
     room = max(limits.DIAGNOSTICS - len(built.diagnostics), 0)
     return replace(
