@@ -111,6 +111,13 @@ def test_local_sizes_are_each_timed_or_skipped(rig):
     assert not measured.diagnostics
 
 
+def test_the_code_that_was_timed_is_listed(cpu):
+    measured = cpu.run(churn(cpu), LAUNCH.replace("[16]", "[[16], [32]]"))
+    listings = [timing.steps[0].listing for timing in measured.timings["churn"].values()]
+    assert listings == list(measured.files) == ["timed/churn@16.isa", "timed/churn@32.isa"]
+    assert b"for 32 x 1 x 1 work-items" in measured.files[listings[1]]
+
+
 def test_what_cannot_run_is_skipped_only_if_it_is_a_variant(rig):
     launch = LAUNCH.replace("[16]", "[[65536]]")
     assert "none of the local sizes runs" in rig.run(churn(rig), launch).diagnostics[0].message

@@ -7,11 +7,14 @@ from functools import cache, partial
 from typing import cast
 
 import pyopencl as cl
+from msgspec.structs import replace
 
 from clwatch.protocol.report import Diagnostic, Kernel
 from clwatch.protocol.target import Target
 from clwatch.protocol.timing import Timing
+from clwatchd.analysis.listing import SourceLine
 from clwatchd.backends.interface import Compiler, Unit
+from clwatchd.timing import timed_code
 from clwatchd.timing.bench import Bench, Live
 from clwatchd.timing.cases import Case, cases
 from clwatchd.timing.entrant import Entrant
@@ -24,18 +27,26 @@ from clwatchd.workers.jobs import Measured, RunJob
 _HEARTBEAT = 0.5  # seconds
 
 
-def run(compiler: Compiler, unit: Unit, job: RunJob, interrupted: Callable[[], bool]) -> Iterator[Measured]:
+def run(
+    compiler: Compiler,
+    unit: Unit,
+    job: RunJob,
+    interrupted: Callable[[], bool],
+    source_line: SourceLine | None = None,
+) -> Iterator[Measured]:
+    """With `source_line`, listings of the timed code have the source between their instructions."""
     findings = _Findings(unit, job)
-    running, told = None, time.monotonic()
-    with Printed() as printed, closing(_work(cast(Live, compiler), unit, job, findings, printed)) as work:
+    running, told, stopped = None, time.monotonic(), False
+    with (
+        Printed() as printed,
+        closing(_work(cast(Live, compiler), unit, job, findings, printed, source_line)) as work,
+    ):
         for name in work:
             if stopped := interrupted():
                 break
             if name not in (None, running) or time.monotonic() - told > _HEARTBEAT:
                 running, told = name or running, time.monotonic()
                 yield findings.measured(final=False, running=running)
-        else:
-            stopped = False
     yield findings.measured(final=True, interrupted=stopped)
 
 
@@ -79,8 +90,11 @@ class _Findings:
         )
 
 
-def _work(compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed: Printed) -> Work[None]:
+def _work(
+    compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed: Printed, lines: SourceLine | None
+) -> Work[None]:
     yield None
+    specialises = timed_code.specialises(compiler, unit)
     bench, neighbours = _open(compiler, unit.target)
     current = Entrant(bench, unit, job, job.current, "current")
     previous = Entrant(bench, unit, job, job.previous, "previous") if job.previous else None
@@ -98,6 +112,8 @@ def _work(compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed:
             trial = Trial(case, current, previous, reference if varied or case.listed else None)
             printed.take()
             timing = yield from trial.run(neighbours, partial(findings.printed, case, printed))
+            if specialises:
+                timing = replace(timing, steps=tuple(replace(step, listing=None) for step in timing.steps))
             findings.timings.setdefault(case.kernel, {})[case.label] = timing
             for difference in timing.differences:
                 if difference.against == "expected":
@@ -118,6 +134,13 @@ def _work(compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed:
             bench.release()
     if not varied:
         _report_hopeless(refused, findings)
+    if specialises and findings.timings:
+        yield "the disassembler"  # the times go out first
+        for found in findings.timings.values():
+            for label, timing in found.items():
+                found[label] = yield from timed_code.listed(
+                    compiler, unit, job.current.binary, timing, findings.files, lines
+                )
 
 
 def _report_hopeless(refused: list[Case], findings: _Findings) -> None:
