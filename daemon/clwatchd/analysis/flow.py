@@ -1,6 +1,8 @@
 """A listing's basic blocks, and where control goes between them."""
 
 import re
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -23,6 +25,7 @@ _CONTROL: dict[Isa, re.Pattern[str]] = {
     "aarch64": _roles(r"br?(?!\.)", "blr?", "ret|brk", r"b\.\w+|[ct]bn?z"),
 }
 _WORD = re.compile(r"[\w.$%]+")
+_SCALAR = re.compile(r"\bs\[?(\d+)")
 _SASS_CONDITION = re.compile(r"!?U?P\d|~?UR\d+, `|CC\.")
 
 
@@ -113,31 +116,38 @@ def _through_registers(
     instructions: Sequence[Instruction], labels: dict[str, int], transfers: dict[int, Transfer]
 ) -> dict[int, Transfer]:
     """AMD's calls and long branches add a label to the program counter, then jump to the sum."""
-    held: dict[str, tuple[int, bool]] = {}  # by register: an instruction, and whether it begins a function
-    functions: set[int] = set()
-    found: dict[int, Transfer] = {}
+    held: dict[str, int] = {}  # by scalar register, the instruction whose address it has
+    taken: dict[int, int] = {}  # by the instruction that takes it, a function's address
+    jumps: dict[int, int | None] = {}
     for index, instruction in enumerate(instructions):
         opcode, operands = instruction.opcode, instruction.operands
-        if not opcode.startswith(("s_", "v_readlane")) or not (pair := re.findall(r"\bs\[?(\d+)", operands)):
+        registers = _SCALAR.findall(operands) if opcode.startswith(("s_", "v_readlane")) else ()
+        if not registers or opcode.startswith("s_cmp"):
             continue
         if index in transfers:
-            address = held.get(pair[-1])
-            if transfers[index].callees == ():
-                found[index] = Transfer(True, (), address[:1] if address else ())
-            elif address:
-                found[index] = (
-                    Transfer(False, (), address[:1]) if address[1] else Transfer(False, address[:1])
-                )
-        elif opcode.startswith("s_add") and (
-            word := next(filter(labels.__contains__, _WORD.findall(operands)), "")
-        ):
-            held[pair[0]] = (labels[word], "@" in operands)
+            if "pc_" in opcode:
+                jumps[index] = held.get(registers[-1])
+        elif opcode.startswith("s_add") and (named := _targets("amdgcn", instruction, labels)):
+            held[registers[0]] = named[0]
             if "@" in operands:
-                functions.add(labels[word])
-        elif opcode.startswith(("s_mov_b64", "s_load")) and pair[-1] in held:
-            held[pair[0]] = held[pair[-1]]
-        elif not opcode.startswith("s_cmp"):
-            held.pop(pair[0], None)
-    # An address that was spilled is lost to us, but is that of a function whose address was taken.
-    anywhere = Transfer(True, (), tuple(sorted(functions)))
-    return {index: anywhere if transfer.callees == () else transfer for index, transfer in found.items()}
+                taken[index] = named[0]
+        elif opcode.startswith(("s_mov_", "s_load")) and registers[1:] and registers[1] in held:
+            held[registers[0]] = held[registers[1]]
+        else:
+            held.pop(registers[0], None)
+
+    entries = sorted(functions := set(taken.values()))
+    known_to: dict[int, dict[int, None]] = defaultdict(dict)
+    for index, entry in taken.items():
+        known_to[bisect_right(entries, index)][entry] = None
+    found = {}
+    for index, address in jumps.items():
+        if transfers[index].callees is not None:
+            # An address that was spilled is lost to us, but this function took it itself.
+            callees = known_to[bisect_right(entries, index)] if address is None else (address,)
+            found[index] = Transfer(True, (), tuple(callees))
+        elif address is not None:
+            found[index] = (
+                Transfer(False, (), (address,)) if address in functions else Transfer(False, (address,))
+            )
+    return found
