@@ -1,9 +1,8 @@
 """Reads PTX, from NVIDIA's compiler, from clang or from an editor. ptxas alone judges whether it is valid."""
 
-import codecs
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from clwatch.protocol.record import Record
@@ -19,6 +18,8 @@ _STATEMENT = re.compile(
     rf"{_LOC.pattern}|(?P<brace>[{{}}])|(?P<label>[\w$]++):(?!:)|\.[^;]*"
     r"|(?:(?P<predicate>@!?[%\w$]+)\s+)?(?P<opcode>\w[\w.:]*)(?P<operands>[^;]*)"
 )
+_ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2})|(.))")
+_CONTROLS = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 
 Place = tuple[str | None, int | None]
 
@@ -119,21 +120,32 @@ class Module:
 
 
 def file_name(literal: str) -> str:
-    """From a quoted path with C's escapes, as PTX and nvdisasm spell one."""
+    """From a quoted path with C's escapes, as assemblers spell one."""
     return posixpath.normpath(_unescaped(literal).decode(errors="replace"))
 
 
 def relative_to(folder: bytes, ptx: bytes) -> bytes:
     """Takes the folder that the compiler ran in out of the file table."""
+    return _respelt(ptx, lambda path: _escaped(path.removeprefix(folder + b"/"), "\\{:03o}"))
 
-    def shortened(match: re.Match[str]) -> str:
-        path = _unescaped(match[3]).removeprefix(folder + b"/")
-        # ptxas takes nothing but ASCII.
-        text = "".join(chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:03o}" for c in path)
-        return f'{match[1]}"{text}"'
 
-    return _FILE.sub(shortened, ptx.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+def with_url_names(ptx: bytes) -> bytes:
+    """ptxas keeps a name's escapes as they are, and takes the last backslash for a folder's end."""
+    return _respelt(ptx, lambda path: _escaped(path, "%{:02X}"))
+
+
+def _respelt(ptx: bytes, spell: Callable[[bytes], str]) -> bytes:
+    text = ptx.decode(errors="surrogateescape")
+    return _FILE.sub(lambda m: f'{m[1]}"{spell(_unescaped(m[3]))}"', text).encode(errors="surrogateescape")
+
+
+def _escaped(path: bytes, form: str) -> str:
+    """ptxas takes nothing but ASCII."""
+    return "".join(chr(c) if 32 <= c < 127 and c not in b'"\\%' else form.format(c) for c in path)
 
 
 def _unescaped(literal: str) -> bytes:
-    return codecs.escape_decode(literal[1:-1].encode(errors="surrogateescape"), "replace")[0]
+    def character(escape: re.Match[bytes]) -> bytes:
+        return bytes([int(escape[1], 8)]) if escape[1] else _CONTROLS.get(escape[2], escape[2])
+
+    return _ESCAPE.sub(character, literal[1:-1].encode(errors="surrogateescape"))

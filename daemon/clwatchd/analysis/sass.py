@@ -1,14 +1,16 @@
 """Reads what `nvdisasm --print-code` writes. It gives source lines or live registers, never both at once."""
 
+import posixpath
 import re
 from collections.abc import Iterator
+from urllib.parse import unquote
 
 from clwatchd.analysis.listing import Instruction
-from clwatchd.analysis.ptx import Place, file_name
+from clwatchd.analysis.ptx import Place
 
 _SECTION = re.compile(r"(?m)^\t\.section\t\.text\.([^,\n]+),")
 _LINE = re.compile(
-    r'(?m)^(?:\t//## File (?P<file>".*"), line (?P<line>\d{1,9})'
+    r'(?m)^(?:\t//## File "(?P<file>.+)", line (?P<line>\d{1,9})'
     r"|(?P<label>\S+):"
     r"| +/\*[0-9a-f]+\*/ ++(?:(?P<predicate>@\S++) ++)?(?P<opcode>[^\s;]+)(?P<operands>[^;\n]*))"
 )
@@ -46,7 +48,8 @@ def _instructions(name: str, body: str) -> Iterator[Instruction]:
             yield Instruction(match["opcode"], operands, predicate, labels, *place, " ".join(remarks[::2]))
             labels = ()
         elif match["file"]:
-            place = (file_name(match["file"]), int(match["line"])) if int(match["line"]) else (None, None)
+            file = posixpath.normpath(unquote(match["file"]))  # see `ptx.with_url_names`
+            place = (file, int(match["line"])) if int(match["line"]) else (None, None)
         elif (label := match["label"]) in targets:
             labels += (label,)
         elif not label.startswith(".") and label != name:

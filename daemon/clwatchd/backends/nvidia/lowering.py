@@ -42,6 +42,8 @@ def with_ptx(unit: Unit, build: Build, ptx: bytes, module: Module) -> Build:
     figures = {}
     for name, function in module.kernels.items():
         file, line = module.start(function) if from_source(unit) else (unit.source, function.line)
+        if name in build.kernels and build.kernels[name].figures.line:
+            file = line = None  # the compiler's own answer is the line of the name, not of the brace
         required = function.required_work_group
         figures[name] = Kernel(wave_size=cubin.WARP, required_work_group=required, file=file, line=line)
     files = {"program.ptx": ptx, "program.bin": ptx}

@@ -1,8 +1,10 @@
 """Turns a cubin into SASS."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -11,6 +13,10 @@ from clwatchd.analysis import sass
 from clwatchd.analysis.listing import Instruction
 from clwatchd.backends import tool
 from clwatchd.backends.nvidia import tools
+
+# nvdisasm 13.0 counts nothing in a cubin where a kernel has 255 registers, as any that spills does.
+# It is told 254, which changes no count: the last two are reserved, and no instruction names them.
+_ALL_REGISTERS = re.compile(rb"(?s)(\x04\x2f\x08\x00.{4})\xff(?=\0\0\0)")
 
 
 class Sass(Record):
@@ -22,13 +28,16 @@ class Sass(Record):
 def disassemble(cubin: bytes, ptx_lines: bool) -> Iterator[Sass]:
     """With the first nvdisasm that reads it. `ptx_lines` asks for lines of the PTX, not of its source."""
     reason = "nvdisasm is not installed"
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file, ThreadPoolExecutor(1) as beside:
-        file.write(cubin)
-        file.flush()
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as beside:
+        listed, counted_in = Path(folder, "listed.cubin"), Path(folder, "counted.cubin")
+        listed.write_bytes(cubin)
+        counted_in.write_bytes(_ALL_REGISTERS.sub(b"\\1\xfe", cubin))
         for program in tools.programs("nvdisasm"):
-            command = (program, file.name, "--print-code", "--no-vliw")
-            counting = beside.submit(tool.run, *command, "--life-range-mode", "count")
-            printed = tool.run(*command, "--print-line-info-ptx" if ptx_lines else "--print-line-info")
+            command = (program, "--print-code", "--no-vliw")
+            counting = beside.submit(tool.run, *command, counted_in, "--life-range-mode", "count")
+            printed = tool.run(
+                *command, listed, "--print-line-info-ptx" if ptx_lines else "--print-line-info"
+            )
             if not printed.ok:
                 reason = _reason(program, printed)
                 continue

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel
-from clwatchd.analysis.ptx import Place
+from clwatchd.analysis.ptx import Place, with_url_names
 from clwatchd.backends import tool
 
-_MESSAGE = re.compile(r"(?m)^ptxas (?:.*?, line (\d{1,9}); )?(error|fatal|warning) *: (.*)\n?")
+_MESSAGE = re.compile(r"(?m)^(?:ptxas )?(?:.*?, line (\d{1,9}); )?(error|fatal|warning) +: (.*)\n?")
 _IDLE = re.compile(r"(?m)^ptxas .*(?:: Compile time = |'--position-independent-code' is a deprecated).*\n?")
 _ENTRY = re.compile(r"Compiling entry function '([^']+)' for '(\w+)'")
 
@@ -49,7 +49,7 @@ def assemble(ptxas: Ptxas, ptx: bytes, architecture: str, options: Sequence[str]
     """`options` are those of `clBuildProgram`."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "program.ptx").write_bytes(ptx)
+        (folder / "program.ptx").write_bytes(with_url_names(ptx))
         flags = ("-v", "-lineinfo", "-arch", architecture, *ptxas.fixed_options, *_translated(options))
         outcome = tool.run(ptxas.path, *flags, "program.ptx", "-o", "program.cubin", cwd=folder)
         return Assembled((folder / "program.cubin").read_bytes() if outcome.ok else None, outcome.log)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from clwatchd.backends.interface import file_identity
 
-REMEDY = "install the CUDA toolkit, or `pip install nvidia-cuda-nvcc nvidia-cuda-nvdisasm` beside clwatchd"
+SOURCES = "the CUDA toolkit, or `pip install nvidia-cuda-nvcc nvidia-cuda-nvdisasm` beside clwatchd"
+REMEDY = f"install {SOURCES}"
 _SYSTEM_CUDA = "/usr/local/cuda"
 _DEBIAN_LIBDEVICE = "/usr/lib/nvidia-cuda-toolkit/libdevice/libdevice.10.bc"
 

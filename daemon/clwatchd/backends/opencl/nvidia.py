@@ -33,7 +33,7 @@ def loadable(unit: Unit) -> bytes:
 
 
 def log(unit: Unit, text: str) -> str:
-    """The driver's log with the user's files and lines. A failed build's must come through here too."""
+    """The driver's log, in the user's files and lines."""
     return ptxas.in_clangs_words(driver_log.placed(unit, text), lowering.placer(unit, None))
 
 
@@ -46,9 +46,8 @@ def stages(unit: Unit, base: Build) -> Iterator[Build]:
     ptx = lowering.as_ptx(ptx_text.relative_to(os.getcwdb(), binary) if own else unit.text)
     module = ptx_text.Module(ptx)
     places = {name: Kernel(file=f, line=n) for name, (f, n) in driver_log.definitions(base.log).items()}
-    first = lowering.with_ptx(unit, replace(base, log=log(unit, base.log)), ptx, module)
-    for figures in (places, _drivers_figures(base.log)):
-        first = lowering.with_figures(first, figures)
+    start = lowering.with_figures(replace(base, log=log(unit, base.log)), places)
+    first = lowering.with_figures(lowering.with_ptx(unit, start, ptx, module), _drivers_figures(base))
     yield first
 
     # The driver compiles for the GPU's own features, `sm_90a`, where the PTX says `sm_90`.
@@ -70,12 +69,18 @@ def stages(unit: Unit, base: Build) -> Iterator[Build]:
     yield _without_ptxas(unit, first, module, reasons)
 
 
-def _drivers_figures(text: str) -> dict[str, Kernel]:
-    return {
-        name: replace(figures, max_work_group=cubin.largest_block(figures.vector_registers))
-        for name, figures in ptxas.figures(text).items()
-        if figures.vector_registers
-    }
+def _drivers_figures(base: Build) -> dict[str, Kernel]:
+    """The driver cuts ptxas's report off, so some of a large program's kernels have none."""
+    reports = ptxas.figures(base.log)
+    if reports and len(reports) < len(base.kernels):
+        reports.popitem()
+    found = {}
+    for name, kernel in base.kernels.items():
+        report, local = reports.get(name, Kernel()), kernel.figures.local_bytes
+        largest = report.vector_registers and cubin.largest_block(report.vector_registers)
+        # The API counts the byte that keeps local memory off address 0, even where there is no local memory.
+        found[name] = replace(report, max_work_group=largest, local_bytes=0 if local == 1 else local)
+    return found
 
 
 def _without_ptxas(unit: Unit, first: Build, module: ptx_text.Module, reasons: list[str]) -> Build:
@@ -85,6 +90,10 @@ def _without_ptxas(unit: Unit, first: Build, module: ptx_text.Module, reasons: l
     code = Kernel(code_sha256=digest(unit.target.identity, unit.options, module.code()))
     build = lowering.with_figures(first, dict.fromkeys(first.kernels, code))
     missing = build.missing | dict.fromkeys(("isa", "code_bytes"), reason)
+    if any(kernel.figures.vector_registers is None for kernel in build.kernels.values()):
+        missing |= dict.fromkeys(
+            ("vector_registers", "spill_bytes"), f"the driver's log is cut short; {reason}"
+        )
     return lowering.listed_as_ptx(replace(build, status="ok", missing=missing), module)
 
 

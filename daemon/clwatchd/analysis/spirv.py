@@ -1,0 +1,116 @@
+"""Reads SPIR-V: the binary's words, and the text that spirv-dis makes of them."""
+
+import posixpath
+import re
+import struct
+from collections.abc import Iterator
+
+from clwatch.protocol.record import Record
+from clwatchd.analysis.listing import Instruction, Listing
+
+_MAGIC = struct.pack("<I", 0x07230203)
+_HEADER = 20
+_STRING, _LINE, _EXT_INST_IMPORT, _EXT_INST, _MODULE_PROCESSED = 7, 8, 11, 12, 330
+_LOOP_MERGE, _LABEL, _BRANCHES = 246, 248, (249, 250)
+_QUOTED = r'"((?:[^"\\]|\\.)*+)"'
+_STATEMENT = re.compile(rf'(?m)^ *+(?:(%\S+) = )?(Op\w+) ?((?:[^"\n]++|{_QUOTED})*+)')
+_DEBUG = re.compile(r"\S+ \S+ Debug")
+
+
+class Entry(Record):
+    listing: Listing
+    required_work_group: tuple[int, int, int] | None
+
+
+def is_spirv(data: bytes) -> bool:
+    return data[:4] in (_MAGIC, _MAGIC[::-1])
+
+
+def mended(module: bytes) -> bytes:
+    """Puts right the two things that llvm-spirv writes and spirv-val refuses. Neither changes a result.
+
+    The debug extension goes, as OpLine says all that we need. An unrolling hint moves to its block's end.
+    """
+    parts = list(_parts(module))
+    debug = {part[4:8] for opcode, part in parts if opcode == _EXT_INST_IMPORT and b".DebugInfo." in part}
+    files = {part[4:8] for opcode, part in parts if opcode == _LINE}
+
+    def kept(opcode: int, part: bytes) -> bool:
+        if opcode == _STRING:
+            return part[4:8] in files or part[8:].startswith(b"kernel_arg_type")
+        if opcode in (_EXT_INST_IMPORT, _EXT_INST):
+            return (part[4:8] if opcode == _EXT_INST_IMPORT else part[12:16]) not in debug
+        return opcode != _MODULE_PROCESSED
+
+    written, hint = [module[:_HEADER]], b""
+    for opcode, part in parts:
+        if opcode == _LOOP_MERGE:
+            hint = part
+        elif opcode == _LABEL:
+            written.append(part)
+            hint = b""
+        elif kept(opcode, part):
+            written.append(hint + part if opcode in _BRANCHES else part)
+    return b"".join(written)
+
+
+def _parts(module: bytes) -> Iterator[tuple[int, bytes]]:
+    offset = _HEADER
+    while offset < len(module):
+        opcode, words = struct.unpack_from("<HH", module, offset)
+        end = offset + 4 * max(words, 1)
+        yield opcode, module[offset:end]
+        offset = end
+
+
+def undefined(text: str) -> list[str]:
+    """What the module imports, other than the variables that a driver provides."""
+    names = re.findall(rf"(?m)^ *OpDecorate \S+ LinkageAttributes {_QUOTED} Import$", text)
+    return [name for name in names if not name.startswith("__spirv_BuiltIn")]
+
+
+def entries(text: str) -> dict[str, Entry]:
+    """For text that has passed spirv-val."""
+    names: dict[str, str] = {}
+    strings: dict[str, str] = {}
+    sizes: dict[str, tuple[int, int, int]] = {}
+    functions: dict[str, list[Instruction]] = {}
+    code: list[Instruction] | None = None
+    place: tuple[str | None, int | None] = (None, None)
+    labels: tuple[str, ...] = ()
+    for result, opcode, operands, quoted in _STATEMENT.findall(text):
+        words, string = operands.split(), re.sub(r"\\(.)", r"\1", quoted)
+        if opcode == "OpString":
+            strings[result] = string
+        elif opcode == "OpEntryPoint":
+            names[string] = words[1]
+        elif opcode == "OpExecutionMode" and words[1] == "LocalSize":
+            sizes[words[0]] = (int(words[2]), int(words[3]), int(words[4]))
+        elif opcode == "OpLine":
+            place = (posixpath.normpath(strings[words[0]]), int(words[1])) if int(words[1]) else (None, None)
+        elif opcode == "OpFunction":
+            code, labels = functions.setdefault(result, []), (result,)
+        elif opcode in ("OpLabel", "OpNoLine", "OpFunctionEnd"):
+            place = (None, None)  # a line holds to the end of its block
+            labels += (result,) if result else ()
+        elif code is not None and not (opcode == "OpExtInst" and _DEBUG.match(operands)):
+            code.append(Instruction(opcode, operands, f"{result} =" if result else "", labels, *place))
+            labels = ()
+    return {
+        name: Entry(Listing("spirv", _reached(start, functions)), sizes.get(start))
+        for name, start in names.items()
+    }
+
+
+def _reached(start: str, functions: dict[str, list[Instruction]]) -> tuple[Instruction, ...]:
+    order, seen, instructions = [start], {start}, []
+    for function in order:
+        for instruction in functions.get(function, ()):
+            instructions.append(instruction)
+            if (
+                instruction.opcode == "OpFunctionCall"
+                and (callee := instruction.operands.split()[1]) not in seen
+            ):
+                seen.add(callee)
+                order.append(callee)
+    return tuple(instructions)

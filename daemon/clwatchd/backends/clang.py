@@ -1,0 +1,149 @@
+"""Runs clang as an OpenCL compiler, for the targets that have no library of their own to load.
+
+It takes two runs. In between, the IR is made a whole program, as a driver would make it.
+"""
+
+import functools
+import glob
+import os
+import re
+import shutil
+from collections.abc import Sequence
+
+from clwatch.protocol.errors import UnavailableError
+from clwatch.protocol.record import Record
+from clwatch.protocol.target import Target
+from clwatchd.analysis import ir_kernels
+from clwatchd.backends import tool
+from clwatchd.backends.interface import Build, Compiled, Unit
+
+INSTALL = "clang and libclc of one release (Debian: `apt-get install clang-22 libclc-22`)"
+
+_NEWEST, _OLDEST = 40, 18  # before 18, clang linked no built-ins into IR that it was given
+_LIBCLC = ("/usr/lib/clc", "/usr/lib64/clc", "/usr/share/clc", "/usr/local/share/clc")
+# clang 21 and later move each kernel's body into a twin, which other kernels can call.
+_TWIN = "__clang_ocl_kern_imp_"
+_HELPER = re.compile(
+    rb"(?m)^define (?:dso_local |hidden |protected )*+"
+    rb"(?![^@\n]*_kernel |internal |private |linkonce|weak|available)"
+)
+_TWIN_ATTRIBUTES = re.compile(rb"(?m)^(define [^@\n]*@" + _TWIN.encode() + rb".*?\) [\w ]*)#(\d+)")
+
+
+class Machine(Record):
+    """What clang must know of a target."""
+
+    arguments: tuple[str, ...]
+    """For both runs."""
+    front_end: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    """Bitcode with the built-in functions."""
+    output: tuple[str, ...] = ("-S",)
+
+
+class Translated(Record):
+    build: Build
+    """An error, or else a start: the log, and each kernel's signature and place."""
+    code: bytes = b""
+
+
+def programs() -> list[str]:
+    """The host's, newest first: only a newer clang reads the libclc of another release."""
+    names = [*(f"clang-{release}" for release in range(_NEWEST, _OLDEST - 1, -1)), "clang"]
+    return list(dict.fromkeys(os.path.realpath(path) for path in map(shutil.which, names) if path))
+
+
+def libclc(name: str) -> str | None:
+    return next(filter(os.path.isfile, (f"{folder}/{name}" for folder in _LIBCLC)), None)
+
+
+def readable(program: str) -> tuple[str, ...]:
+    """The program, with the libraries and headers beside it."""
+    prefix = glob.escape(os.path.dirname(os.path.dirname(program)))
+    return (program, *glob.glob(f"{prefix}/lib"), *glob.glob(f"{prefix}/lib64"))
+
+
+@functools.cache
+def version(program: str) -> str:
+    match = re.search(rb"clang version ([\d.]+)", tool.run(program, "--version").output)
+    if not match:
+        raise UnavailableError(f"{program} does not run; reinstall it")
+    return match[1].decode()
+
+
+def generate(program: str, machine: Machine, ir: bytes, unit: Unit) -> tool.Outcome:
+    """Assembly, from IR that `translate` has optimised already."""
+    passes = ("-Xclang", "-disable-llvm-passes")
+    return tool.run(*_command(program, machine, unit), *passes, "-S", "-x", "ir", "-", stdin=ir)
+
+
+def check(program: str, machine: Machine, target: Target) -> None:
+    """A clang that does not fit its libraries must not be taken for a fault in the user's source."""
+    source = b"kernel void k(global float *x) { x[get_global_id(0)] = 1; }"
+    made = translate(program, machine, Unit(target, "opencl", "k.cl", source, (), ()))
+    if made.build.status == "error" or b"get_global_id" in made.code:
+        reason = made.build.log.partition("\n")[0] or "it links no built-in functions"
+        raise UnavailableError(f"{program} cannot build for {target.name} ({reason}); install {INSTALL}")
+
+
+def translate(program: str, machine: Machine, unit: Unit) -> Translated:
+    common = _command(program, machine, unit)
+    parsed = tool.run(
+        *(*common, *machine.front_end, *(f"-I{folder}" for folder in unit.include_dirs)),
+        *("-cl-kernel-arg-info", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"),
+        *("-x", "clcpp" if unit.language == "clcpp" else "cl", "-"),
+        stdin=unit.text,
+    )
+    if not parsed.ok:
+        return Translated(Build("error", parsed.log, added_options=machine.front_end))
+    lowered = tool.run(
+        *common, *_linking(machine.libraries), *machine.output, "-x", "ir", "-", stdin=_whole(parsed.output)
+    )
+    log = parsed.log + lowered.log.replace(_TWIN, "")
+    if not lowered.ok:
+        return Translated(Build("error", log, added_options=machine.front_end))
+    kernels = {name: Compiled(kernel, None) for name, kernel in ir_kernels.kernels(parsed.output).items()}
+    return Translated(Build("partial", log, kernels, added_options=machine.front_end), lowered.output)
+
+
+def absent_builtins(log: str) -> str:
+    """A line for the log, where the name of a function that the compiler missed would puzzle the user."""
+    if re.search(r"__translate_sampler|\d(?:read|write|get)_image", log):
+        return "note: libclc has no image functions for this target\n"
+    return "note: libclc has no printf for this target\n" if re.search(r"function '?printf", log) else ""
+
+
+def refusal(unit: Unit, taken: str) -> Build:
+    return Build("error", f"error: {unit.target.name} takes {taken}, not {unit.source}\n")
+
+
+def _command(program: str, machine: Machine, unit: Unit) -> tuple[str, ...]:
+    # -g would only add a `debug` mode that turns optimisation off further down.
+    options = [option for option in unit.options if option != "-g"]
+    return (
+        *(program, "-fno-color-diagnostics", "-fno-crash-diagnostics", "-Qunused-arguments"),
+        *(*machine.arguments, "-O0" if "-cl-opt-disable" in options else "-O3", *options),
+        *("-gline-directives-only", "-fdebug-compilation-dir=.", "-fno-dwarf-directory-asm", "-o", "-"),
+    )
+
+
+def _linking(libraries: Sequence[str]) -> list[str]:
+    flags = [
+        flag for library in libraries for flag in ("-Xclang", "-mlink-builtin-bitcode", "-Xclang", library)
+    ]
+    return [*flags, "-Wno-linker-warnings"]
+
+
+def _whole(ir: bytes) -> bytes:
+    """Only kernels can be called from outside, and no twin is left to be listed or counted."""
+    ir = _HELPER.sub(b"define internal ", ir)
+    groups = dict(re.findall(rb"(?m)^attributes #(\d+) = (.*)$", ir))
+    inlined = {}
+
+    def regrouped(match: re.Match[bytes]) -> bytes:
+        number = len(groups) + int(match[2])
+        inlined[number] = re.sub(rb" (?:noinline|optnone)\b", b"", groups[match[2]])
+        return b"%balwaysinline #%d" % (match[1], number)
+
+    ir = _TWIN_ATTRIBUTES.sub(regrouped, ir)
+    return ir + b"".join(b"attributes #%d = %b\n" % group for group in inlined.items())
