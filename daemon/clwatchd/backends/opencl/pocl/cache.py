@@ -31,14 +31,16 @@ class Cache:
         shutil.rmtree(folder, ignore_errors=True)
 
     def sweep(self) -> None:
-        """Removes all but the most recent of the binaries that were loaded to be run."""
-        for entry in os.scandir(self.root):
-            if not entry.is_dir():
-                os.unlink(entry)
-            elif entry.name != container.OURS:
-                self.remove(Path(entry))
-        loaded = sorted(self.root.glob(f"{container.OURS}/*"), key=lambda folder: folder.stat().st_mtime_ns)
-        for folder in loaded[:-_LOADED_KEPT]:
+        """After a build: removes all but the binaries that were loaded to be run."""
+        for path in self.root.iterdir():
+            if not path.is_dir():
+                path.unlink()
+            elif path.name != container.OURS:
+                self.remove(path)
+
+    def trim(self) -> None:
+        """Between launches, while PoCL's threads may be compiling: removes only what is long unused."""
+        for folder in sorted(self.root.glob("??/*"), key=os.path.getmtime)[:-_LOADED_KEPT]:
             self.remove(folder)
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pyopencl as cl
@@ -13,6 +14,7 @@ from clwatchd.backends.interface import Build, Compiled, Toolchain, Unit
 from clwatchd.backends.opencl.driver import Driver
 from clwatchd.backends.opencl.pocl import container, edited, listings, remarks
 from clwatchd.backends.opencl.pocl.cache import Cache
+from clwatchd.backends.opencl.pocl.declarations import Declarations
 from clwatchd.backends.opencl.pocl.kernels import Kernels, generate
 from clwatchd.backends.opencl.pocl.llvm import Llvm
 from clwatchd.backends.opencl.pocl.stages import stages
@@ -35,10 +37,13 @@ class Pocl(Driver):
             self.llvm: Llvm | None = Llvm(toolchain.location)
         except AttributeError:
             self.llvm = None
+        # Other versions arrange their headers in other ways.
+        headers = Path(toolchain.location).parent.parent / "share/pocl/include"
+        self._declarations = Declarations(headers) if toolchain.origin == "embedded" else None
         self.kernels = Kernels(self.llvm, self) if self.llvm else None
 
     def program(self, unit: Unit) -> cl.Program:
-        self.cache.sweep()
+        self.cache.trim()
         if unit.language == "binary":
             return super().program(replace(unit, text=container.named_by_content(unit.text)))
         if unit.language == "llvm":
@@ -48,8 +53,17 @@ class Pocl(Driver):
             return self.program(replace(unit, language="binary", text=last.files["program.bin"]))
         return super().program(self._unique(unit))
 
+    def build(self, unit: Unit) -> Iterator[Build]:
+        try:
+            yield from super().build(unit)
+        finally:  # once the answer is out
+            self.cache.sweep()
+
     def front_end(self, unit: Unit) -> tuple[cl.Program, Path]:
         """The program with line tables, not yet compiled to machine code, and its folder."""
+        if narrowed := self._narrowed(unit):
+            with suppress(RefusedError):  # errors are worded by a build with all declarations
+                return self._in_own_folder(self._unique(narrowed, "-g"))
         return self._in_own_folder(self._unique(unit, "-g"))
 
     def load(self, unit: Unit, text: bytes, options: tuple[str, ...]) -> tuple[cl.Program, Path]:
@@ -75,7 +89,6 @@ class Pocl(Driver):
         if unit.target.kind != "cpu":
             yield from super()._stages(unit)
             return
-        self.cache.sweep()
         if unit.language == "binary":
             yield self._of_saved(unit)
         elif unit.language == "llvm" and self.llvm and self.kernels:
@@ -144,6 +157,9 @@ class Pocl(Driver):
         log = re.sub(re.escape(str(self.cache.root)) + r"/[\w.]+", "<source>", log)
         log = _OWN_HEADER.sub("", log).replace("'_cl_", "'")  # its headers rename the built-ins
         return "".join(dict.fromkeys(log.splitlines(keepends=True)))
+
+    def _narrowed(self, unit: Unit) -> Unit | None:
+        return self._declarations.narrowed(unit) if self._declarations and unit.language == "opencl" else None
 
     def _beside(self, text: bytes, body: bytes) -> bytes:
         """A module for the same target as `text`."""

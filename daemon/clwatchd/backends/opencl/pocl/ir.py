@@ -84,7 +84,7 @@ class Module:
         return _symbol(function) in self._texts
 
     def whole(self) -> bytes:
-        """Without the built-in library's tables that nothing uses, which PoCL copies into every program."""
+        """Every function, with what the functions refer to."""
         roots = [
             name
             for name, text in self._texts.items()

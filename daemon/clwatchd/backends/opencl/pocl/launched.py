@@ -46,7 +46,7 @@ def launched_listing(
     if len(versions) != 1:
         return None
     folder.touch()
-    compiler.cache.sweep()
+    compiler.cache.trim()
     version, data = versions[0]
     found, size = SharedObject(data), _local_size(version)
     note = f"The code that was timed: PoCL's work-group function for {' x '.join(map(str, size))} work-items."

@@ -20,6 +20,11 @@ _SIGNATURES = {
     "DisposePassManager": (None, c_void_p),
     "GetFirstFunction": (c_void_p, c_void_p),
     "GetNextFunction": (c_void_p, c_void_p),
+    "GetFirstGlobal": (c_void_p, c_void_p),
+    "GetNextGlobal": (c_void_p, c_void_p),
+    "GetFirstUse": (c_void_p, c_void_p),
+    "GetLinkage": (c_int, c_void_p),
+    "DeleteGlobal": (None, c_void_p),
     "VerifyModule": (c_int, c_void_p, c_int, _OUT),
     "StripModuleDebugInfo": (c_int, c_void_p),
     "PrintModuleToString": (c_void_p, c_void_p),
@@ -32,6 +37,7 @@ _SIGNATURES = {
     "SetDisasmOptions": (c_int, c_void_p, c_uint64),
     "DisasmInstruction": (c_size_t, c_void_p, c_void_p, c_uint64, c_uint64, c_char_p, c_size_t),
 }
+_LOCAL = (8, 9)  # internal and private linkage
 _RETURN_STATUS = 2
 _INTEL_SYNTAX = 4
 _TARGETS = {"x86": ("X86", b"x86_64-linux-gnu", b""), "aarch64": ("AArch64", b"aarch64-linux-gnu", b"+all")}
@@ -56,11 +62,13 @@ class Llvm:
         # function of a module that is read lazily loads it unchecked.
         with self._module(bitcode, "", self._api.LLVMGetBitcodeModuleInContext) as module:
             passes = self._api.LLVMCreateFunctionPassManagerForModule(module)
-            function = self._api.LLVMGetFirstFunction(module)
-            while function:
+            for function in self._each("Function", module):
                 self._api.LLVMRunFunctionPassManager(passes, function)
-                function = self._api.LLVMGetNextFunction(function)
             self._api.LLVMDisposePassManager(passes)
+            # PoCL copies the built-in library's tables into every program, and they are slow to print.
+            for variable in self._each("Global", module):
+                if self._api.LLVMGetLinkage(variable) in _LOCAL and not self._api.LLVMGetFirstUse(variable):
+                    self._api.LLVMDeleteGlobal(variable)
             full = self._taken(self._api.LLVMPrintModuleToString(module))
             self._api.LLVMStripModuleDebugInfo(module)
             return full, self._taken(self._api.LLVMPrintModuleToString(module))
@@ -90,6 +98,12 @@ class Llvm:
                 rows.append(Row(address + at, ".byte", ", ".join(map(hex, code[at : at + size]))))
             at += size
         return rows
+
+    def _each(self, kind: str, module: c_void_p) -> list[int]:
+        found = [getattr(self._api, f"LLVMGetFirst{kind}")(module)]
+        while found[-1]:
+            found.append(getattr(self._api, f"LLVMGetNext{kind}")(found[-1]))
+        return found[:-1]
 
     def _new_disassembler(self, cpu: Cpu) -> int:
         target, triple, features = _TARGETS[cpu]
