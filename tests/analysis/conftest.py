@@ -1,7 +1,7 @@
 import pytest
 
 from clwatchd import toolchain
-from clwatchd.backends import backend
+from clwatchd.backends import backend, clang
 from support.worker import Worker
 
 
@@ -21,4 +21,20 @@ def amd(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cpu(tmp_path_factory):
     with embedded("opencl", tmp_path_factory) as worker:
+        yield worker
+
+
+@pytest.fixture(scope="session")
+def nvidia(tmp_path_factory):
+    if not (found := backend("nvidia").locate()) or not clang.libclc("nvptx64--nvidiacl.bc"):
+        pytest.skip("needs the `nvidia` extra, clang-22 and libclc-22")
+    with Worker(found[0], tmp_path_factory.mktemp("nvidia")) as worker:
+        yield worker
+
+
+@pytest.fixture(scope="session")
+def intel(tmp_path_factory):
+    if not (found := backend("intel").locate()):
+        pytest.skip("needs ocloc, from intel-opencl-icd")
+    with Worker(found[0], tmp_path_factory.mktemp("intel")) as worker:
         yield worker

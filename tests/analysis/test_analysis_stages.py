@@ -53,7 +53,10 @@ def test_a_fault_in_analysis_costs_no_listing(monkeypatch, step, name):
     assert "ZeroDivisionError" in built.missing[name]
 
 
-@pytest.mark.parametrize(("worker", "target"), [("amd", "gfx600"), ("amd", "gfx1100"), ("cpu", "cpu")])
+@pytest.mark.parametrize(
+    ("worker", "target"),
+    [("amd", "gfx600"), ("amd", "gfx1100"), ("cpu", "cpu"), ("nvidia", "sm_90"), ("intel", "intel-dg2")],
+)
 def test_the_file_leads_from_each_instruction_to_its_listing_and_source(request, worker, target):
     sources = {name: (EXAMPLES / name).read_text() for name in ("matmul.cl", "common.h")}
     built = request.getfixturevalue(worker).build(target, sources)
@@ -73,8 +76,8 @@ def test_the_file_leads_from_each_instruction_to_its_listing_and_source(request,
         if place is not None and (line := kernel.lines[place]).file in sources:
             heading = next(text for text in reversed(shown[:number]) if text.startswith(";"))
             assert heading.startswith(f"; {line.file}:{line.line} ")
-    if worker == "amd":
+    if worker in ("amd", "nvidia"):
         assert 0 < kernel.live_vector.peak <= kernel.live_vector.allocated == figures.vector_registers
-        assert 0 < kernel.live_scalar.peak <= figures.scalar_registers
+        assert worker == "nvidia" or 0 < kernel.live_scalar.peak <= figures.scalar_registers
         assert kernel.occupancy == figures.occupancy and kernel.occupancy.work_group == 16 * 8
         assert kernel.curve.used == figures.vector_registers

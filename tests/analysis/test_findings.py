@@ -3,6 +3,7 @@ import random
 import pytest
 
 from clwatchd.analysis.constants import Constants
+from support.nvidia import SOURCES
 
 SPILLS = """\
 kernel __attribute__((amdgpu_num_vgpr(24))) void k(global float *p, int n) {
@@ -15,8 +16,8 @@ kernel __attribute__((amdgpu_num_vgpr(24))) void k(global float *p, int n) {
 ARRAY = """\
 kernel void k(global float *p, int n) {
     float t[300];
-    for (int i = 0; i < n; i++) { t[i] = p[i]; t[n - i] += 1; }
-    p[0] = t[n / 2];
+    for (int i = 0; i < n; i++) { t[i] = p[i + get_local_id(0)]; t[n - i] += 1; }
+    p[get_local_id(0)] = t[n / 2];
 }
 """
 LOOPS = """\
@@ -71,6 +72,15 @@ def test_doubles_are_blamed_on_a_constant_only_if_nothing_else_asks_for_them(amd
     built = amd.build("gfx1100", {"k.cl": source, "h.h": "typedef double real;\n#define GAIN (1.7)\n"})
     assert notes(built) == ([("double", "k.cl", 3)] if remedy else [])
     assert all(each.message.endswith(f"write {remedy}") for each in built.diagnostics)
+
+
+@pytest.mark.parametrize(("worker", "target"), [("nvidia", "sm_90"), ("intel", "intel-skl")])
+def test_findings_for_nvidia_and_intel(request, worker, target):
+    worker = request.getfixturevalue(worker)
+    spilling = worker.build(target, SOURCES["pressure.cl"], defines={"VALUES": "270"})
+    assert [(code, file) for code, file, _ in notes(spilling)] == [("spill", "k.cl")]
+    scratch, double = notes(worker.build(target, ARRAY.replace("t[n / 2]", "t[n / 2] * 0.1")))
+    assert (scratch[:2], double) == (("scratch", "k.cl"), ("double", "k.cl", 4))
 
 
 def test_a_finding_in_a_header_is_given_once(amd):

@@ -1,3 +1,4 @@
+import json
 import random
 import re
 import shutil
@@ -11,6 +12,7 @@ from clwatch.protocol.analysis import Occupancy
 from clwatch.protocol.report import Kernel
 from clwatchd.analysis import chips
 from clwatchd.analysis.occupancy import curve, occupancy
+from support.nvidia import DATA
 
 
 def kernel(vector, local=0, scalar=None, **others):
@@ -116,6 +118,14 @@ def test_every_amd_chip_agrees_with_the_compiler(amd):
         ours = [occupancy(target, replace(each, occupancy=None)) for each in built.kernels.values()]
         assert [each.waves for each in ours] == list(map(int, stated)), target
         assert ours == [each.occupancy for each in built.kernels.values()]
+
+
+def test_the_answers_that_a_real_driver_gave():
+    recorded = json.loads((DATA / "occupancy-h100.json").read_text())
+    for each in recorded["kernels"]:
+        for size, dynamic, groups in each["answers"]:
+            figures = kernel(each["registers"], each["shared_bytes"] + dynamic)
+            assert occupancy(recorded["processor"], figures, size).waves == groups * -(-size // 32), each
 
 
 CALCULATOR = """

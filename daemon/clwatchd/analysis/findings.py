@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from clwatch.protocol.analysis import KINDS, Code, Finding, KernelAnalysis
 from clwatch.protocol.report import Kernel
@@ -11,7 +11,7 @@ from clwatchd.analysis.listing import Listing, SourceLine
 from clwatchd.analysis.scalar_loops import scalar_loops
 
 _SCRATCH, _DOUBLE = KINDS.index("scratch"), KINDS.index("double")
-_SPILL = re.compile(r"(?i);.*(?:spill|reload|\bfill)")
+_SPILL = re.compile(r"Spill|Reload|scratch block")
 _INDEXED = re.compile(r"^[va][\d\[][^,]*, [va][\d\[]")
 _CONVERTS = re.compile(r"v_cvt_|F2[FI]|I2F|cvt|vcvt|f?cvt|[su]cvtf|mov ")
 _WIDENS = re.compile(
@@ -38,48 +38,55 @@ def findings(
     return tuple(dict.fromkeys((*particular, *_doubles(listing, analysis, constants_on))))
 
 
-def _at(
-    code: Code, message: str, places: Iterable[int | None], figures: Kernel, analysis: KernelAnalysis
-) -> Finding:
-    """At the commonest of `places`, or else where the kernel is defined."""
-    for place, _ in Counter(place for place in places if place is not None).most_common(1):
-        return Finding(code, analysis.lines[place].file, analysis.lines[place].line, message)
-    return Finding(code, figures.file, figures.line, message)
+def _at(code: Code, message: str, blamed: list[int], figures: Kernel, analysis: KernelAnalysis) -> Finding:
+    """At the line that most of these instructions come from, or else at the kernel's start."""
+    places = Counter(place for index in blamed if (place := analysis.source[index]) is not None)
+    if not places and (figures.file or not analysis.lines):
+        return Finding(code, figures.file, figures.line, message)
+    line = analysis.lines[places.most_common(1)[0][0] if places else 0]
+    return Finding(code, line.file, line.line, message)
 
 
 def _scratch(name: str, listing: Listing, figures: Kernel, analysis: KernelAnalysis) -> Iterator[Finding]:
     accesses = [index for index, kind in enumerate(analysis.kind) if kind == _SCRATCH]
-    spills = {index for index in accesses if _SPILL.search(text(listing.instructions[index]))}
-    if figures.spill_bytes:
+    spills = [index for index in accesses if _SPILL.search(listing.instructions[index].comment)]
+    if figures.spill_bytes or (spills and figures.spill_bytes is None):
         cheap = figures.scratch_bytes == 0 and figures.accumulation_registers
-        store = "accumulation registers" if cheap else "scratch memory"
-        message = f"{name} spills {figures.spill_bytes} bytes of registers to {store}"
-        places = [analysis.source[index] for index in sorted(spills) if analysis.source[index] is not None]
-        if places:
-            message += "; more of the spill code is for this line than for any other"
-        elif live := analysis.live_vector:
-            places = [analysis.source[live.peak_at]]
-            message += "; the most registers are live here" * (places != [None])
-        yield _at("spill", message, places, figures, analysis)
-    if listing.isa == "amdgcn" and (spills or figures.spill_bytes):
-        # Spills within a clause go unmarked, but no spill has its address in a vector register.
-        accesses = [index for index in accesses if _INDEXED.search(listing.instructions[index].operands)]
-    elif not spills:  # none are marked, so any access may be a spill, or a function saving registers
-        called = (analysis.blocks[entry].start for block in analysis.blocks for entry in block.calls)
-        own = min(called, default=len(analysis.kind)) if figures.spill_bytes == 0 else 0
-        accesses = [index for index in accesses if index < own]
-    others = [analysis.source[index] for index in accesses if index not in spills]
-    # On NVIDIA's chips, printf is a call to the driver that takes its arguments in scratch memory.
-    if (
-        figures.scratch_bytes
-        and others
-        and not any(each.opcode.startswith("CALL.ABS") for each in listing.instructions)
-    ):
+        amount = f"{figures.spill_bytes} bytes of " if figures.spill_bytes else ""
         message = (
-            f"{name} keeps a private array or variable in scratch memory, not in registers "
-            f"({figures.scratch_bytes} bytes of scratch for each work-item)"
+            f"{name} spills {amount}registers to {'accumulation registers' if cheap else 'scratch memory'}"
         )
-        yield _at("scratch", message, others, figures, analysis)
+        blamed = spills
+        if any(analysis.source[index] is not None for index in spills):
+            message += "; more of the spill code is for this line than for any other"
+        elif (live := analysis.live_vector) and analysis.source[live.peak_at] is not None:
+            message += "; the most registers are live here"
+            blamed = [live.peak_at]
+        yield _at("spill", message, blamed, figures, analysis)
+    private = _private(listing, figures, analysis, accesses, set(spills))
+    # Most of Intel's chips reach private arrays as they do global memory, but never their spills.
+    unseen = listing.isa == "xe" and not accesses and not any(block.calls for block in analysis.blocks)
+    if figures.scratch_bytes and (private or unseen):
+        message = f"{name} keeps a private array or variable in scratch memory, not in registers"
+        yield _at("scratch", message, private, figures, analysis)
+
+
+def _private(
+    listing: Listing, figures: Kernel, analysis: KernelAnalysis, accesses: list[int], spills: set[int]
+) -> list[int]:
+    """Those accesses to scratch memory that are certainly for the program's own data."""
+    code = listing.instructions
+    others = [index for index in accesses if index not in spills]
+    if listing.isa == "amdgcn":
+        # Spills go unmarked within a clause, but none has its address in a vector register.
+        called = (analysis.blocks[entry].start for block in analysis.blocks for entry in block.calls)
+        free_of_spills = range(min(called, default=len(code)) if figures.spill_bytes == 0 else 0)
+        return [index for index in others if index in free_of_spills or _INDEXED.match(code[index].operands)]
+    if listing.isa == "xe":  # a spill is of whole registers, whichever work-items are active
+        return [index for index in others if figures.spill_bytes == 0 or "W" not in code[index].predicate]
+    if any(each.opcode.startswith("CALL.ABS") for each in code):  # printf takes its arguments there
+        return []
+    return others if spills or figures.spill_bytes == 0 else []
 
 
 def _doubles(listing: Listing, analysis: KernelAnalysis, constants_on: ConstantsOn) -> Iterator[Finding]:
