@@ -1,5 +1,6 @@
 """Every kind of argument, checked by what the kernel saw."""
 
+import random
 import re
 
 import numpy as np
@@ -220,6 +221,54 @@ def test_a_launch_that_does_not_fit_says_why_and_spares_the_others(rig, build, o
     assert (error.severity, error.file) == ("error", "k.cl")
     assert words in error.message
     assert list(measured.timings) == ["copy"]
+    assert not measured.spoiled
+
+
+def test_any_arguments_give_a_time_or_a_reason(cpu):
+    source = """#include "types.h"
+    kernel void k(uchar a, float3 b, Params c, global long *d, global half *e, global float3 *f,
+                  global Params *g, local real *h, read_only image2d_t i, sampler_t j) {}"""
+    build = cpu.build({"k.cl": source, "types.h": TYPES})
+    good = dict.fromkeys("ab", "1") | dict.fromkeys("defgh", "{ count = 2 }")
+    good |= {"c": "{ fill = 0 }", "i": "{ size = [2, 2] }", "j": "{}"}
+    numbers = ["0", "1", "2", "-1", "0.5", "1e300", "nan", "inf", '"2 ** 64 - 1"', '"2 ** 99"', '"x"', '""']
+    data = {"f": npy(np.ones((2, 4))), "e": npy(np.ones(0)), "s": npy(["a"]), "0": npy(np.array(3, "u1"))}
+    data["r"] = npy(np.ones(2, [("flag", "i1"), ("scale", "f4")]))
+    rng = random.Random(1)
+
+    def several(count):
+        return f"[{', '.join(rng.choices(numbers, k=count))}]"
+
+    def table(depth):
+        keys = {
+            "count": rng.choice(["2", "2", '"2 ** 99"']),
+            "size": rng.choice(["[2, 2]", "[1]", "[100000, 1]"]),
+            "fill": rng.choice([rng.choice(numbers), several(rng.randint(0, 4))]),
+            "values": several(rng.randint(0, 6)),
+            "random": several(2),
+            "ramp": several(2),
+            "file": f'"{rng.choice([*data, ""])}"',
+            "type": rng.choice(['"int"', '"double2"', '"Params"']),
+            "format": rng.choice(['"snorm_int8"', '"x"']),
+        }
+        if depth:
+            keys["fields"] = f"{{ corner = {table(depth - 1)} }}"
+        first = rng.choice(["count", "count", "size", "fill"])
+        return (
+            f"{{ {', '.join(f'{k} = {keys[k]}' for k in dict.fromkeys([first, rng.choice(list(keys))]))} }}"
+        )
+
+    text = ""
+    for index in range(600):
+        value = rng.choice([rng.choice(numbers), several(3), *[table(1)] * 8])
+        args = ", ".join(f"{k} = {v}" for k, v in (good | {rng.choice(list(good)): value}).items())
+        text += (
+            f'[[launch]]\nkernel = "k"\nname = "{index}"\nglobal = [1]\nlocal = [1]\nargs = {{ {args} }}\n'
+        )
+        text += 'budget_ms = 0.001\ncache = "warm"\n'
+    measured = cpu.run(build, text, data)
+    assert len(measured.timings["k"]) > 20
+    assert len(measured.timings["k"]) + len(measured.diagnostics) == 600
     assert not measured.spoiled
 
 

@@ -66,6 +66,11 @@ def test_reasons_to_stop():
     assert rules.stop(GOAL, 0, wild * 20) == "samples"
 
 
+def test_less_precision_will_do_once_patience_is_out():
+    goal, samples = Goal(0.01, 0.01, seconds=1, patience=0.1), [980, 1020] * 20
+    assert [rules.stop(goal, seconds, samples) for seconds in (0.05, 0.1)] == [None, "precision"]
+
+
 def test_an_open_verdict_or_a_drift_keeps_it_going():
     assert rules.stop(GOAL, 0, [1000] * 20, [900, 1100] * 10) is None
     assert rules.stop(GOAL, 0, [1008] * 9 + [1000] * 2 + [992] * 9) is None

@@ -6,22 +6,23 @@ from msgspec import Meta, field
 
 from clwatch.protocol.record import Table
 
-Amount = int | float | str
+Whole = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]  # as TOML promises; a string can hold more
+Amount = Whole | float | str
 """A number, or arithmetic over defines and constants."""
-Size = Annotated[tuple[int | str, ...], Meta(min_length=1, max_length=3)]
+Size = Annotated[tuple[Whole | str, ...], Meta(min_length=1, max_length=3)]
 Cache = Literal["cold", "warm"]
 
 
 class Data(Table):
     """An argument that is more than numbers. Its type in the signature decides which keys apply."""
 
-    count: int | str | None = None
+    count: Whole | str | None = None
     type: str | None = None
     """Of the elements, where it is not to be the signature's."""
     null: bool = False
 
     random: tuple[Amount, Amount] | None = None
-    seed: Annotated[int, Meta(ge=0)] = 0
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
     fill: Amount | tuple[Amount, ...] | None = None
     ramp: bool | tuple[Amount, Amount] = False
     """The first value and the step; `true` is 0 and 1."""
@@ -78,7 +79,7 @@ class Method(Table, kw_only=True):
 class Launch(Method, kw_only=True):
     kernel: str
     global_size: Size = field(name="global")
-    local: Annotated[tuple[int | str | Size, ...], Meta(min_length=1)] | None = None
+    local: Annotated[tuple[Whole | str | Size, ...], Meta(min_length=1)] | None = None
     """One size, or a list of sizes to rank."""
     args: dict[str, Value] = {}
 

@@ -12,6 +12,7 @@ from clwatchd.timing import contents, images
 from clwatchd.timing.cases import Names, positive
 from clwatchd.timing.contents import Content, check_keys, worked_out
 from clwatchd.timing.entrant import Entrant
+from clwatchd.timing.layouts import is_struct
 from clwatchd.timing.problems import ImpossibleError, LaunchError, MisfitError
 
 _EXPECTED = {
@@ -78,6 +79,8 @@ class Arguments:
             data = value if isinstance(value, Data) else Data()
             check_keys(data, contents.KEYS)
             layout = self._entrant.type(data.type or element, value)
+            if not layout.itemsize or (is_struct(layout) and not isinstance(value, Data)):
+                raise MisfitError(f"expected {{ fields = {{ ... }} }} for a struct, found {value!r}")
             content = Content(argument.name, layout, 1, worked_out(value, names), self._entrant.files, True)
             return next(content.chunks()).tobytes()
         if kind in ("buffer", "image"):

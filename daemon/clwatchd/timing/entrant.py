@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.expressions import nearest
 from clwatch.protocol.launch import Value
-from clwatch.protocol.record import sha256
+from clwatch.protocol.record import digest, sha256
 from clwatch.protocol.report import Kernel
 from clwatchd.backends.interface import Unit
 from clwatchd.timing import layouts
@@ -33,6 +33,7 @@ class Entrant:
         self.files = Files(job.data | contender.data)
         self.binary_sha256 = sha256(contender.binary)
         self._unit = unit
+        self._files = job.tree.files
         self._own_defines = contender.defines == job.current.defines
 
     def figures(self, name: str) -> Kernel:
@@ -63,8 +64,13 @@ class Entrant:
                     raise MisfitError(f"without OpenCL source {name} is unknown; give a built-in `type`")
                 return layouts.learn(name, named, unit.text, lambda text, n: self._probe(unit, text, n))
 
-        # Assembly does not show a typedef, but the code of a kernel that uses it does.
-        return self.bench.type((self.binary_sha256, str(self.contender.defines), name, named), learn)
+        # An older build is known by its binary, and keeps what was learnt when it was the current one.
+        key = (self.binary_sha256, digest(self.contender.defines), name, named)
+        if self.role != "current":
+            return self.bench.type(key, learn)
+        found = self.bench.type((key, digest(self._files)), learn)
+        self.bench.type(key, lambda: found)
+        return found
 
     @contextlib.contextmanager
     def _source(self) -> Iterator[Unit]:

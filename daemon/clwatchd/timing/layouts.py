@@ -44,6 +44,10 @@ def builtin(name: str) -> Type | None:
     return np.dtype((scalar, (lanes,))) if lanes > 1 else scalar
 
 
+def is_struct(element: Type) -> bool:
+    return element.names not in (None, (_THREE,))
+
+
 def unpadded(array: Array) -> Array:
     return array[_THREE] if array.dtype.names == (_THREE,) else array
 

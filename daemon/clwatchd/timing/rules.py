@@ -12,6 +12,7 @@ FEWEST = 3
 ENOUGH = 20
 """Fewer samples can look precise by luck."""
 MOST = 2000
+LENIENCE = 4
 
 _Z = 2.576  # all intervals are 99%
 _STUDENT = {3: 9.925, 4: 5.841, 5: 4.604, 6: 4.032, 7: 3.707, 8: 3.499}  # by number of samples
@@ -28,6 +29,8 @@ class Goal(Record):
     margin: float
     """Equal code at another address can be this much slower for good, which no sampling averages out."""
     seconds: float
+    patience: float = math.inf
+    """Seconds after which `LENIENCE` times the precision will do: the rest would cost its square."""
 
 
 def estimate(samples: Sequence[float]) -> Estimate:
@@ -61,7 +64,8 @@ def stop(goal: Goal, seconds: float, new: Sequence[float], old: Sequence[float] 
     if len(new) < FEWEST:
         return None
     settled = old is None or verdict(ratio(new, old), goal.margin) != "unclear"
-    if len(new) >= ENOUGH and settled and _precise(new, goal.precision):
+    precision = goal.precision * (LENIENCE if seconds >= goal.patience else 1)
+    if len(new) >= ENOUGH and settled and _precise(new, precision):
         return "precision"
     if len(new) >= MOST:
         return "samples"

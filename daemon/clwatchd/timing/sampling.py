@@ -46,8 +46,10 @@ def sample(new: Arm, old: Arm | None, reference: Arm | None, cache: Cache, goal:
     before = totals[old] if old else None
     while not (stopped := rules.stop(goal, time.perf_counter() - began, totals[new], before)):
         done, started = len(totals[new]), time.perf_counter()
-        affordable = int(min(_SLICE, goal.seconds - (started - began)) / each / len(arms))
+        left = [limit - (started - began) for limit in (goal.patience, goal.seconds)]
+        affordable = int(min([_SLICE, *(seconds for seconds in left if seconds > 0)]) / each / len(arms))
         rounds = max(1, min(affordable, max(rules.ENOUGH - done, done // 2), rules.MOST - done))
+        rounds = rounds if left[1] > 0 else 1
         order = [arm for _ in range(rounds) for arm in next(orders)]
         for batch in [order] if each < _SLICE else [[arm] for arm in order]:
             for arm, times in zip(batch, _run(batch, cache), strict=True):

@@ -18,8 +18,9 @@ from clwatchd.timing.problems import LaunchError, MisfitError, OverrunError, Wor
 from clwatchd.timing.sampling import Samples, sample
 
 # A CPU shares its cores and caches with everything else that runs.
-_PRECISION = {"cpu": 0.02, "gpu": 0.005}
-_MARGIN = {"cpu": 0.03, "gpu": 0.01}
+_CPU = rules.Goal(precision=0.02, margin=0.03, seconds=0)
+# A kernel bound by memory can give two heaps of samples, and a median between them is slow to settle.
+_GPU = rules.Goal(precision=0.005, margin=0.01, seconds=0, patience=0.03)
 
 
 class Trial:
@@ -58,9 +59,10 @@ class Trial:
 
         # A GPU's times repeat well enough to be ranked as they are.
         anchor = reference if arm.bench.cpu else None
-        kind, builds = "cpu" if arm.bench.cpu else "gpu", len({arm, old, anchor} - {None})
-        precision = _PRECISION[kind] if entry.precision is None else entry.precision
-        goal = rules.Goal(precision, _MARGIN[kind], builds * entry.budget_ms / 1000)
+        goal = _CPU if arm.bench.cpu else _GPU
+        goal = replace(goal, seconds=len({arm, old, anchor} - {None}) * entry.budget_ms / 1000)
+        if entry.precision is not None:
+            goal = replace(goal, precision=entry.precision, patience=math.inf)
         yield arm.title
         yield from neighbours.wait()
         samples = yield from sample(arm, old, None if anchor is arm else anchor, entry.cache, goal)
