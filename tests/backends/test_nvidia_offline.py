@@ -56,6 +56,14 @@ def test_the_newest_chip_builds_with_libdevice(worker):
     assert built.status == "ok" and "FFMA" in listing(built, "k")
 
 
+def test_native_functions_are_the_gpus_own(worker):
+    source = """kernel void k(global float4 *x) {
+        *x = native_exp(x[1]) + native_log(x[2]) + native_log10(x[3].x) + native_powr(x[4], x[5]);
+    }"""
+    code = listing(worker.build("sm_90", source), "k")
+    assert (code.count("MUFU.EX2"), code.count("MUFU.LG2")) == (8, 9)
+
+
 def test_what_ptxas_refuses_points_at_the_source(worker):
     built = worker.build("sm_90", 'kernel void k(global int *p)\n{\n    asm volatile("bogus;");\n}')
     assert built.status == "error" and places(built, "error") == [("k.cl", 3, None)]

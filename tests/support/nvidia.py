@@ -15,16 +15,20 @@ SOURCES = {
 HEADER = "my dïr/sub/b ü.h"
 
 _LAUNCH = """
-import pathlib, sys
+import os, pathlib, sys
+from clwatchd.analysis.spirv import is_spirv
 from clwatchd.backends.opencl import icd
 library, folder, name, total, group = sys.argv[1:]
 folder = pathlib.Path(folder)
 icd.select(library, folder)
+os.environ["XDG_CACHE_HOME"] = str(folder)
 import numpy as np, pyopencl as cl
 device = cl.get_platforms()[0].get_devices()[0]
 context = cl.Context([device])
 queue = cl.CommandQueue(context)
-kernel = cl.Kernel(cl.Program(context, [device], [(folder / "program.bin").read_bytes()]).build(), name)
+binary = (folder / "program.bin").read_bytes()
+program = cl.Program(context, binary) if is_spirv(binary) else cl.Program(context, [device], [binary])
+kernel = cl.Kernel(program.build(), name)
 arrays = list(np.load(folder / "arguments.npz").values())
 def argument(array):
     if array.dtype == bool:

@@ -12,6 +12,7 @@ _MAGIC = struct.pack("<I", 0x07230203)
 _HEADER = 20
 _STRING, _LINE, _EXT_INST_IMPORT, _EXT_INST, _MODULE_PROCESSED = 7, 8, 11, 12, 330
 _LOOP_MERGE, _LABEL, _BRANCHES = 246, 248, (249, 250)
+_TYPE_INT, _TYPE_POINTER, _BITCAST, _UNIFORM_CONSTANT, _PRINTF = 21, 32, 124, 0, 184
 _QUOTED = r'"((?:[^"\\]|\\.)*+)"'
 _STATEMENT = re.compile(rf'(?m)^ *+(?:(%\S+) = )?(Op\w+) ?((?:[^"\n]++|{_QUOTED})*+)')
 _DEBUG = re.compile(r"\S+ \S+ Debug")
@@ -27,7 +28,7 @@ def is_spirv(data: bytes) -> bool:
 
 
 def mended(module: bytes) -> bytes:
-    """Puts right the two things that llvm-spirv writes and spirv-val refuses. Neither changes a result.
+    """Puts right what llvm-spirv writes and spirv-val refuses. None of it changes a result.
 
     The debug extension goes, as OpLine says all that we need. An unrolling hint moves to its block's end.
     """
@@ -51,7 +52,34 @@ def mended(module: bytes) -> bytes:
             hint = b""
         elif kept(opcode, part):
             written.append(hint + part if opcode in _BRANCHES else part)
-    return b"".join(written)
+    return _with_formats_cast(b"".join(written))
+
+
+def _with_formats_cast(module: bytes) -> bytes:
+    """printf takes a pointer to a character, and is given one to the whole string."""
+    parts = list(_parts(module))
+    library = {part[4:8] for opcode, part in parts if opcode == _EXT_INST_IMPORT and b"OpenCL.std" in part}
+
+    def prints(opcode: int, part: bytes) -> bool:
+        return opcode == _EXT_INST and part[12:16] in library and part[16:20] == _word(_PRINTF)
+
+    if not any(prints(*part) for part in parts):
+        return module
+    (pointer,) = struct.unpack_from("<I", module, 12)  # the first unused id
+    last, written = pointer, []
+    for opcode, part in parts:
+        if opcode == _TYPE_INT and part[8:12] == _word(8):
+            part += _word(4 << 16 | _TYPE_POINTER) + _word(pointer) + _word(_UNIFORM_CONSTANT) + part[4:8]
+        elif prints(opcode, part):
+            last += 1
+            written.append(_word(4 << 16 | _BITCAST) + _word(pointer) + _word(last) + part[20:24])
+            part = part[:20] + _word(last) + part[24:]
+        written.append(part)
+    return b"".join((module[:12], _word(last + 1), module[16:_HEADER], *written))
+
+
+def _word(number: int) -> bytes:
+    return struct.pack("<I", number)
 
 
 def _parts(module: bytes) -> Iterator[tuple[int, bytes]]:

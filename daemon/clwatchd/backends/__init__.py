@@ -6,7 +6,7 @@ from typing import cast
 from clwatchd.backends.interface import Backend
 
 LIVE = "opencl"
-OFFLINE = ("amd", "nvidia", "spirv", "cypress")
+OFFLINE = ("amd", "nvidia", "intel", "spirv", "cypress")
 
 
 def backend(name: str) -> Backend:

@@ -24,8 +24,8 @@ _LIBCLC = ("/usr/lib/clc", "/usr/lib64/clc", "/usr/share/clc", "/usr/local/share
 # clang 21 and later move each kernel's body into a twin, which other kernels can call.
 _TWIN = "__clang_ocl_kern_imp_"
 _HELPER = re.compile(
-    rb"(?m)^define (?:dso_local |hidden |protected )*+"
-    rb"(?![^@\n]*_kernel |internal |private |linkonce|weak|available)"
+    rb"(?m)^define (?:dso_local |hidden |protected |available_externally )*+"
+    rb"(?![^@\n]*_kernel |internal |private |linkonce|weak)"
 )
 _TWIN_ATTRIBUTES = re.compile(rb"(?m)^(define [^@\n]*@" + _TWIN.encode() + rb".*?\) [\w ]*)#(\d+)")
 
@@ -39,6 +39,8 @@ class Machine(Record):
     libraries: tuple[str, ...] = ()
     """Bitcode with the built-in functions."""
     output: tuple[str, ...] = ("-S",)
+    substitutes: tuple[str, ...] = ()
+    """Defines that stand in for built-ins which the libraries lack."""
 
 
 class Translated(Record):
@@ -89,7 +91,12 @@ def check(program: str, machine: Machine, target: Target) -> None:
 def translate(program: str, machine: Machine, unit: Unit) -> Translated:
     common = _command(program, machine, unit)
     parsed = tool.run(
-        *(*common, *machine.front_end, *(f"-I{folder}" for folder in unit.include_dirs)),
+        *(
+            *common,
+            *machine.front_end,
+            *machine.substitutes,
+            *(f"-I{folder}" for folder in unit.include_dirs),
+        ),
         *("-cl-kernel-arg-info", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"),
         *("-x", "clcpp" if unit.language == "clcpp" else "cl", "-"),
         stdin=unit.text,
@@ -137,6 +144,8 @@ def _linking(libraries: Sequence[str]) -> list[str]:
 def _whole(ir: bytes) -> bytes:
     """Only kernels can be called from outside, and no twin is left to be listed or counted."""
     ir = _HELPER.sub(b"define internal ", ir)
+    # With this mark, llvm-spirv takes the built-ins of C++ for OpenCL for unknown functions.
+    ir = re.sub(rb"\n!opencl\.cxx\.version = .*", b"", ir)
     groups = dict(re.findall(rb"(?m)^attributes #(\d+) = (.*)$", ir))
     inlined = {}
 

@@ -18,11 +18,17 @@ INSTALL = "the embedded toolchain: run `clwatchd toolchain install`"
 EMBEDDED = True
 
 _TOOLS = (f"clang{embedded.LLVM_SUFFIX}", f"llvm-spirv{embedded.LLVM_SUFFIX}", "spirv-val", "spirv-dis")
-_MACHINE = clang.Machine(
+_OPTIMISED = clang.Machine(
     # The vectorizers make types and intrinsics that SPIR-V lacks, for a machine that is not known yet.
     ("-target", "spir64", "-fno-vectorize", "-fno-slp-vectorize"),
     ("-D__OPENCL_VERSION__=300",),
     output=("-c", "-emit-llvm"),
+)
+_PLAIN = replace(_OPTIMISED, output=(*_OPTIMISED.output, "-Xclang", "-disable-llvm-passes"))
+_UNOPTIMISED = "note: the optimised code did not translate to SPIR-V, so this is not optimised\n"
+_TRANSLATION = (
+    "--spirv-max-version=1.3",  # from 1.4 on, llvm-spirv leaves variables out of a kernel's interface
+    "--preserve-ocl-kernel-arg-type-metadata-through-string",  # for clGetKernelArgInfo
 )
 _FIGURES = (
     "vector_registers",
@@ -71,16 +77,23 @@ class _Translator:
             yield clang.refusal(unit, "OpenCL C and SPIR-V binaries")
 
     def _from_source(self, unit: Unit) -> Build:
-        made = clang.translate(self._clang, _MACHINE, unit)
-        if made.build.status == "error":
-            return made.build
-        types = "--preserve-ocl-kernel-arg-type-metadata-through-string"  # for clGetKernelArgInfo
-        translated = tool.run(self._llvm_spirv, types, "-", "-o", "-", stdin=made.code)
+        """LLVM's optimiser can make what SPIR-V has no words for, such as a 4-bit integer."""
+        for machine in (_OPTIMISED, _PLAIN):
+            made = clang.translate(self._clang, machine, unit)
+            if made.build.status == "error":
+                return made.build
+            start = replace(made.build, log=made.build.log + _UNOPTIMISED * (machine is _PLAIN))
+            if (build := self._translated(start, made.code)).status == "ok":
+                break
+        return build
+
+    def _translated(self, start: Build, bitcode: bytes) -> Build:
+        translated = tool.run(self._llvm_spirv, *_TRANSLATION, "-", "-o", "-", stdin=bitcode)
         if not translated.ok:
-            return _failed(made.build, f"llvm-spirv: {translated.log}")
-        build = self._described(made.build, spirv.mended(translated.output))
+            return _failed(start, f"llvm-spirv: {translated.log}")
+        build = self._described(start, spirv.mended(translated.output))
         if names := spirv.undefined(build.files.get("program.spvasm", b"").decode(errors="replace")):
-            return _failed(made.build, f"undefined symbol: {', '.join(names)}")
+            return _failed(start, f"undefined symbol: {', '.join(names)}")
         return build
 
     def _described(self, start: Build, module: bytes) -> Build:

@@ -17,6 +17,13 @@ from clwatchd.backends.nvidia import cubin, lowering, ptxas, tools
 _TRIPLE = ("-target", "nvptx64-unknown-nvidiacl")
 # What NVIDIA's compiler defines, and the keyword that it takes.
 _FRONT_END = ("-D__OPENCL_VERSION__=300", "-Dasm=__asm__")
+# libclc leaves these to the code generator, which has only the GPU's own 2^x and log2.
+_NATIVE = (
+    "-Dnative_exp(x)=native_exp2((x)*M_LOG2E_F)",
+    "-Dnative_log(x)=(native_log2(x)*M_LN2_F)",
+    "-Dnative_log10(x)=(native_log2(x)*(M_LN2_F/M_LN10_F))",
+)
+_FIRST_WITH_LOG2 = 20
 _ENTRY = re.compile(rb"\.entry ([\w$]+)\([^)]*\)")
 _FAMILIES = {5: "Maxwell", 6: "Pascal", 7: "Volta", 8: "Ampere", 9: "Hopper", 75: "Turing", 89: "Ada"}
 
@@ -99,6 +106,9 @@ class Offline:
             # Asking for no version of PTX gives the oldest that has the chip, whichever CUDA is installed.
             arguments = (*_TRIPLE, f"-march={self._chip(self._clang, target)}", "--cuda-feature=-ptx42")
             machine = clang.Machine(arguments, _FRONT_END, (self._libclc, self._libdevice))
+            if int(clang.version(self._clang).partition(".")[0]) >= _FIRST_WITH_LOG2:
+                log2 = ("-mllvm", "-nvptx-approx-log2f32")
+                machine = replace(machine, arguments=(*arguments, *log2), substitutes=_NATIVE)
             if not self._machines:
                 clang.check(self._clang, machine, target)
             self._machines[target.name] = machine
