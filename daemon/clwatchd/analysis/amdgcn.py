@@ -12,12 +12,13 @@ from clwatchd.analysis.listing import Instruction, Listing
 
 _SYMBOL = r'[^\s:;"@,()+-]+|"[^"]*"'
 _LABEL = re.compile(rf"({_SYMBOL}):")
-_FUNCTION = re.compile(rf"(?m)^[ \t]*\.type[ \t]+({_SYMBOL})[ \t]*,[ \t]*@function")
+_FUNCTION = re.compile(rf"\.type[ \t]+({_SYMBOL})[ \t]*,[ \t]*@function")
 _WORD = re.compile(_SYMBOL)
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _OCCUPANCY = re.compile(r"; Occupancy: (\d{1,9})")
 _BLOCK_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|(?:;|//)[^\n]*|(/\*.*?(?:\*/|\Z))', re.DOTALL)
 _NAMES_A_LABEL = ("s_branch", "s_cbranch", "s_call", "s_subvector_loop")
+_RAW = (".long", ".quad", ".int", ".4byte", ".8byte", ".short", ".byte", ".fill")
 _NOT_CODE = {".amdgpu_metadata": ".end_amdgpu_metadata", ".amd_kernel_code_t": ".end_amd_kernel_code_t"}
 
 
@@ -33,10 +34,12 @@ def functions(text: str) -> dict[str, Function]:
     """Macros and conditionals are not expanded: the compiler writes none."""
     if "/*" in text:
         text = _BLOCK_COMMENT.sub(lambda m: "\n" * m[0].count("\n") if m[1] else m[0], text)
+    if (tables := text.find("\n\t.section\t.debug_", text.rfind("@function"))) > 0:
+        text = text[:tables]  # a third of the lines, and none of them code
     declared = set(_FUNCTION.findall(text))
     found: dict[str, Function] = {}
     files: dict[str, str] = {}
-    name, skip_to = "", ""
+    name, skip_to, in_text = "", "", True
     code: list[Instruction] | None = None
     labels: list[str] = []
     file, line = None, None
@@ -63,14 +66,16 @@ def functions(text: str) -> dict[str, Function]:
             index, row, *_ = (*operands.split(None, 2), "", "")
             line = (int(row) or None) if row.isdecimal() and len(row) < 10 else None
             file = files.get(index) if line else None
-        elif opcode[0] != ".":
-            if code is not None and opcode[0] != "#" and "=" not in opcode and operands[:1] != "=":
+        elif opcode[0] != "." or opcode in _RAW:
+            if code is not None and in_text and opcode[0] != "#" and "=" not in opcode + operands[:1]:
                 code.append(Instruction(opcode, operands, "", tuple(labels), file, line, comment.strip()))
                 labels = []
         elif opcode == ".file" and operands:
             files[operands.split()[0]] = _path(whole)
         elif opcode == ".size" and operands.partition(",")[0].strip('" ') == name:
             code = None
+        elif opcode in (".text", ".section", ".rodata", ".data"):
+            in_text = ".text" in statement
         elif opcode in _NOT_CODE:
             skip_to = _NOT_CODE[opcode]
     return found
@@ -97,13 +102,15 @@ def _renumbered(code: list[Instruction], called: set[str]) -> list[Instruction]:
     users = [i for i, one in enumerate(code) if ".L" in one.operands or one.opcode.startswith(_NAMES_A_LABEL)]
     used = called.union(word for index in users for word in _WORD.findall(code[index].operands))
     names: dict[str, str] = {}
+    count = 0
     for index, instruction in enumerate(code):
         if instruction.labels:
             kept = [label for label in instruction.labels if label in used]
-            for label in kept:
-                if label.startswith(".L"):
-                    names[label] = f".L{len(names)}"
-            code[index] = replace(instruction, labels=tuple(names.get(label, label) for label in kept))
+            if local := [label for label in kept if label.startswith(".L")]:
+                names.update(dict.fromkeys(local, f".L{count}"))
+                count += 1
+            labels = dict.fromkeys(names.get(label, label) for label in kept)
+            code[index] = replace(instruction, labels=tuple(labels))
     for index in users:
         operands = _WORD.sub(lambda word: names.get(word[0], word[0]), code[index].operands)
         code[index] = replace(code[index], operands=operands)

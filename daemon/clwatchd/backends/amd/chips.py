@@ -67,13 +67,6 @@ class Chip(Record):
     def has_images(self) -> bool:
         return (self.major, self.minor) not in ((9, 4), (9, 5), (12, 5))
 
-    @property
-    def max_waves(self) -> int:
-        """Wave slots per SIMD."""
-        if self.major < 10:
-            return 8 if self.processor == "gfx90a" or (self.major, self.minor) >= (9, 4) else 10
-        return 20 if (self.major, self.minor) < (10, 3) else 16
-
 
 def chip(name: str) -> Chip | None:
     """The chip of a target such as `gfx1100-wave64`, or of an LLVM target ID such as `gfx906:xnack-`."""

@@ -1,37 +1,29 @@
-"""Source to IR, to assembly, to a linked code object.
-
-Each step reads the very text that is published, so `program.ll` and `program.s` build to `program.bin` again.
-"""
+"""A loaded comgr: its targets, and which way each unit goes through it."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from clwatch.protocol.analysis import Occupancy
 from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.target import Target
-from clwatchd.analysis import amdgcn
-from clwatchd.backends.amd import chips, declarations, ir
+from clwatchd.backends.amd import chips, edited, ir, source
 from clwatchd.backends.amd.comgr import Action, Comgr
-from clwatchd.backends.amd.elf import CodeObject
-from clwatchd.backends.amd.figures import figures
+from clwatchd.backends.amd.declarations import Declarations
+from clwatchd.backends.amd.elf import CodeObjectError
 from clwatchd.backends.amd.isolation import isolated
-from clwatchd.backends.amd.options import OptionError, Options, translate
-from clwatchd.backends.interface import Build, Compiled, Toolchain, Unit, file_identity
+from clwatchd.backends.amd.library import Libraries
+from clwatchd.backends.amd.options import Options, translate
+from clwatchd.backends.amd.steps import Refused, Steps
+from clwatchd.backends.interface import Build, Toolchain, Unit, file_identity
 
-_INPUT = ".clwatch"  # no #include of the user's can mean this file
-_TEMPORARY = re.compile(r"/[^\s:(]*?/comgr-[\w-]+/(?:input|output)/\.clwatch([\w.]*)")
-_UNDEFINED = re.compile(
-    r".*: error: undefined (?:\w+ )?symbol: (.*)\n>>> referenced by .*? \((.*:\d+)\)\n(?:>>>.*\n)*"
-)
-_WARM_UP = b"kernel void k(global float *x) { x[get_global_id(0)] *= 3; }"
-
-
-class _Refused(Exception):
-    """A step failed, and the log says why."""
+_SAMPLE = b"""kernel void k(global float *x) {
+    for (size_t i = get_global_id(0); i < 1000; i += get_global_size(0))
+        x[i] = clamp(sin(x[i]) * cos(x[i]), 0.f, pow(x[i], 2.5f));
+}"""
 
 
 class AmdCompiler:
@@ -49,13 +41,14 @@ class AmdCompiler:
         clang = re.search(rb"clang version ((\d+)[\w.]*)", probe.output or b"")
         if not clang:
             raise UnavailableError(f"{toolchain.location} cannot compile an empty program: {probe.log}")
-        base = declarations.base_header(Path(toolchain.location), int(clang[2]))
-        self._header = scratch / "opencl-declarations.h"
-        self._header.write_bytes(declarations.header(base))
+        self._declarations = Declarations(Path(toolchain.location), int(clang[2]), scratch)
         origin = "conda-forge's build" if toolchain.origin == "embedded" else toolchain.location
         major, minor = self._comgr.version
         self._name = f"AMD comgr {major}.{minor} with clang {clang[1].decode()} ({origin})"
-        self._identity = f"{self._name} {file_identity(toolchain.location, base)}"
+        self._identity = f"{self._name} {file_identity(toolchain.location, self._declarations.base)}"
+        self._libraries: Libraries | None = Libraries(self._comgr, scratch)
+        if toolchain.origin != "embedded":
+            self._try_out(toolchain.location)
 
     def targets(self) -> list[Target]:
         return [
@@ -65,20 +58,69 @@ class AmdCompiler:
         ]
 
     def warm(self) -> None:
-        target = self._target(self._chips[-1], "")
-        list(self.build(Unit(target, "opencl", "warm.cl", _WARM_UP, (), ())))
+        self._sample()
 
     def build(self, unit: Unit) -> Iterator[Build]:
         chip = chips.chip(unit.target.name)
         assert chip, "the target is one of ours"
         wave64 = unit.target.name.endswith(chips.WAVE64)
+        is_source = unit.language in ("opencl", "clcpp")
         try:
-            options = translate(unit.options, chip, wave64=wave64, cpp=unit.language == "clcpp")
-        except OptionError as error:
+            given = unit.options if is_source else ()
+            if unit.language == "llvm":
+                given = (*ir.stated_options(unit.text), *unit.options)
+                wave64 = ir.is_wave64(unit.text)
+            options = translate(given, chip, wave64=wave64, cpp=unit.language == "clcpp")
+        except ValueError as error:
             yield Build("error", f"error: {error}\n")
             return
-        job = _Job(self._comgr, self._header, unit, chip, options)
-        yield job.run() if options.standard else isolated(job.run, self._scratch)
+        if unit.language == "binary" or (is_source and options.standard):
+            yield self._build(unit, chip, options)
+        else:
+            yield isolated(lambda: self._build(unit, chip, options), self._scratch)
+
+    def _build(self, unit: Unit, chip: chips.Chip, options: Options) -> Build:
+        steps = Steps(self._comgr, unit, chip, options)
+        added = () if unit.language in ("amdgcn", "binary") else options.added
+        build = Build("error", "")
+        try:
+            build = self._route(steps, unit)
+        except CodeObjectError as error:
+            steps.error(str(error))
+        except Refused:
+            pass
+        return replace(build, log=steps.log, added_options=added)
+
+    def _route(self, steps: Steps, unit: Unit) -> Build:
+        match unit.language:
+            case "opencl" | "clcpp":
+                # Unoptimised, no built-in is inlined, and the pruned library would be tried in vain.
+                prunes = steps.options.standard and steps.options.optimises
+                return source.build(steps, self._declarations, self._libraries if prunes else None)
+            case "llvm":
+                with tempfile.TemporaryDirectory() as folder:
+                    return edited.from_ir(steps, unit, Libraries(self._comgr, Path(folder)))
+            case "amdgcn":
+                return edited.from_assembly(steps, unit)
+            case "binary":
+                return edited.from_binary(steps, unit)
+        raise steps.error(f"an AMD target cannot build {unit.language.upper()}")
+
+    def _try_out(self, location: str) -> None:
+        """A host's comgr may be broken, which leaves its chips to the next one. It may also link the device
+        library before it optimises, which a pruned library cannot mimic."""
+        libraries, self._libraries = self._libraries, None
+        plain = isolated(self._sample, self._scratch)
+        if plain.status != "ok":
+            reason = plain.log.partition("\n")[0]
+            raise UnavailableError(f"{location} cannot build a simple kernel: {reason}")
+        self._libraries = libraries
+        if isolated(self._sample, self._scratch).files.get("program.bin") != plain.files["program.bin"]:
+            self._libraries = None
+
+    def _sample(self) -> Build:
+        unit = Unit(self._target(self._chips[-1], ""), "opencl", "sample.cl", _SAMPLE, (), ())
+        return next(self.build(unit))
 
     def _target(self, chip: chips.Chip, suffix: str) -> Target:
         names = chips.NAMES.get(chip.processor, ())
@@ -88,58 +130,3 @@ class AmdCompiler:
         return Target(
             chip.processor + suffix, "offline", "amd", description, self._name, self._identity, aliases
         )
-
-
-class _Job:
-    def __init__(self, comgr: Comgr, header: Path, unit: Unit, chip: chips.Chip, options: Options) -> None:
-        self._comgr, self._header, self._unit, self._chip, self._options = comgr, header, unit, chip, options
-        self._log = ""
-
-    def run(self) -> Build:
-        try:
-            build = self._from_source()
-        except _Refused:
-            build = Build("error", "")
-        return replace(build, log=self._log, added_options=self._options.added)
-
-    def _from_source(self) -> Build:
-        options = [
-            *self._options.front_end,
-            *("-S", "-gline-tables-only", "-fdebug-compilation-dir=.", "-fno-color-diagnostics"),
-            *("-Xclang", "-fdeclare-opencl-builtins", "-include", str(self._header)),
-            *(f"-I{folder}" for folder in self._unit.include_dirs),
-        ]
-        text = ir.renamed(
-            self._step(Action.COMPILE_WITH_LIBRARY, ".cl", self._unit.text, options), self._unit.source
-        )
-        text = ir.with_kernel_calls_inlined(text)
-        places = ir.definitions(text)
-        if not self._chip.has_images and (refused := {n: p for n, p in places.items() if p.takes_images}):
-            for name, place in refused.items():
-                reason = f"the kernel {name} takes an image, and {self._chip.processor} has no image support"
-                self._log += f"{place.file}:{place.line}: error: {reason}\n"
-            raise _Refused
-        assembly = self._step(
-            Action.GENERATE_ASSEMBLY, ".ll", text, [*self._options.code_generator, "-Qunused-arguments"]
-        )
-        wave64 = ["-mwavefrontsize64"] if b".amdhsa_wavefront_size32 0" in assembly else []
-        linked = self._step(Action.ASSEMBLE, ".s", assembly, [*wave64, "-Qunused-arguments"])
-        binary = self._step(Action.LINK, ".o", linked, [])
-        code, program = CodeObject(binary), amdgcn.functions(assembly.decode(errors="replace"))
-        kernels = {}
-        for kernel in code.kernels:
-            waves, place = program[kernel.function].occupancy, places[kernel.function]
-            occupancy = Occupancy(waves, self._chip.max_waves) if waves else None
-            known = replace(figures(code, kernel), occupancy=occupancy, file=place.file, line=place.line)
-            kernels[kernel.name] = Compiled(
-                known, amdgcn.listing(kernel.function, program, self._chip.processor)
-            )
-        return Build("ok", "", kernels, {"program.ll": text, "program.s": assembly, "program.bin": binary})
-
-    def _step(self, action: Action, suffix: str, data: bytes, options: Sequence[str]) -> bytes:
-        outcome = self._comgr.run(action, self._chip.processor, _INPUT + suffix, data, options)
-        log = _TEMPORARY.sub(r"<program\1>", outcome.log)
-        self._log += _UNDEFINED.sub(r"\2: error: undefined symbol: \1\n", log)
-        if outcome.output is None:
-            raise _Refused
-        return outcome.output

@@ -4,6 +4,8 @@ Parsing clang's `opencl-c.h` takes longer than the rest of a small build. clang 
 functions on first use instead, which leaves only its short base header and AMD's own extensions.
 """
 
+import re
+from functools import cached_property
 from pathlib import Path
 
 from clwatch.protocol.errors import UnavailableError
@@ -33,7 +35,22 @@ _MEDIA_OPS = (
 _WIDTHS = ("", "2", "3", "4", "8", "16")
 
 
-def base_header(library: Path, clang_major: int) -> Path:
+class Declarations:
+    def __init__(self, library: Path, clang_major: int, scratch: Path) -> None:
+        self.base = _base_header(library, clang_major)
+        self._all = self.base.with_name("opencl-c.h")
+        header = scratch / "opencl-declarations.h"
+        header.write_bytes(_header(self.base))
+        self.on_first_use = ("-include", str(header), "-Xclang", "-fdeclare-opencl-builtins")
+        """Quick, but a program's own overload of a built-in hides all the standard ones."""
+        self.in_full = ("-include", str(header), "-include", str(self._all))
+
+    @cached_property
+    def built_ins(self) -> frozenset[bytes]:
+        return frozenset(re.findall(rb"__ovld (?:__\w+ )?(\w+)\(", self._all.read_bytes()))
+
+
+def _base_header(library: Path, clang_major: int) -> Path:
     """That of the clang which this comgr was built from if it is installed, else the embedded one."""
     root = library.resolve().parent.parent
     roots = (root, root.parent) if root.name == "lib" else (root,)  # Debian's is in /usr/lib/TRIPLE
@@ -49,7 +66,7 @@ def base_header(library: Path, clang_major: int) -> Path:
     )
 
 
-def header(base: Path) -> bytes:
+def _header(base: Path) -> bytes:
     """Named in angle brackets, so that no message takes it for a file of the user's."""
     functions = dict.fromkeys(form.replace("$", width) for form in _MEDIA_OPS for width in _WIDTHS)
     extensions = "".join(f"__attribute__((overloadable)) {function};\n" for function in functions)

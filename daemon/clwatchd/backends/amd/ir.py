@@ -2,19 +2,24 @@
 
 import posixpath
 import re
+import shlex
+from collections.abc import Sequence
 
 from clwatch.protocol.record import Record
 
-NAME = rb'@("[^"]*"|[\w.$-]+)'
-_KERNEL = re.compile(rb"\ndefine [^@\n]*amdgpu_kernel [^@\n]*" + NAME + rb"([^\n]*)")
+_NAME = rb'@("[^"]*"|[\w.$-]+)'
+_KERNEL = re.compile(rb"\ndefine [^@\n]*amdgpu_kernel [^@\n]*" + _NAME + rb"([^\n]*)")
 _KERNEL_CALL = re.compile(rb"(\n  (?:\w+ )?call amdgpu_kernel [^\n]*\))")
+_DEFINED = re.compile(rb"\ndefine [^@\n]*" + _NAME)
+_DECLARED = re.compile(rb"\ndeclare [^@\n]*@(?!llvm\.)([\w.$]+)\(")
+_OPTIONS = b"; clBuildProgram options: "
 _MAIN_FILE = re.compile(rb'\nsource_filename = ("[^"]*")')
 
 
 class Definition(Record):
     file: str | None
     line: int | None
-    takes_images: bool
+    takes_images: bool = False
 
 
 def renamed(text: bytes, source: str) -> bytes:
@@ -32,6 +37,45 @@ def renamed(text: bytes, source: str) -> bytes:
 def with_kernel_calls_inlined(text: bytes) -> bytes:
     """OpenCL lets a kernel call a kernel. Up to LLVM 20, the code generator aborts on a call that is left."""
     return _KERNEL_CALL.sub(rb"\1 alwaysinline", text) if b"call amdgpu_kernel " in text else text
+
+
+def with_options(text: bytes, options: Sequence[str]) -> bytes:
+    """They choose the device library and steer the code generator, so the IR needs them to build alike."""
+    return _OPTIONS + shlex.join(options).encode() + b"\n" + text if options else text
+
+
+def stated_options(text: bytes) -> list[str]:
+    stated = text.partition(_OPTIONS)[2].partition(b"\n")[0]
+    return shlex.split(stated.decode(errors="replace"))
+
+
+def is_wave64(text: bytes) -> bool:
+    return b"+wavefrontsize64" in text
+
+
+def function_names(text: bytes) -> set[bytes]:
+    """As the source has them, of all that the program defines and uses, inlined or not."""
+    return set(re.findall(rb'distinct !DISubprogram\(name: "(\w+)', text))
+
+
+def undefined_functions(text: bytes) -> set[str]:
+    return {name.decode() for name in _DECLARED.findall(text)}
+
+
+def uses_outside_variables(text: bytes) -> bool:
+    return b" = external " in text
+
+
+def functions_from_outside(text: bytes, assembly: bytes) -> int:
+    """How many of the assembly's functions the IR does not define."""
+    emitted = re.findall(rb"\n\t\.type\t([^\n]+),@function", assembly)
+    return len(set(emitted).difference(_DEFINED.findall(text)))
+
+
+def kernel_lines(text: bytes) -> dict[str, int]:
+    """Where each kernel is in this very text."""
+    rows = enumerate(text.split(b"\n"), 1)
+    return {_unquoted(match[1]): number for number, row in rows if (match := _KERNEL.match(b"\n" + row))}
 
 
 def definitions(text: bytes) -> dict[str, Definition]:

@@ -27,7 +27,8 @@ def isolated(build: Callable[[], Build], scratch: Path) -> Build:
         if (child := os.fork()) == 0:
             try:
                 ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-                os.environ["TMPDIR"] = folder  # comgr's files then go with the folder, however it ends
+                # Temporary files then go with the folder, however the child ends.
+                os.environ["TMPDIR"] = tempfile.tempdir = folder
                 os.dup2(os.open(printed, os.O_WRONLY | os.O_CREAT), 1)
                 os.dup2(1, 2)
                 answer.write_bytes(msgspec.msgpack.encode(_attempt(build)))
@@ -39,9 +40,9 @@ def isolated(build: Callable[[], Build], scratch: Path) -> Build:
         with printed.open("rb") as file:
             words = file.read(limits.LOG_BYTES).decode(errors="replace").strip()
         if not answer.exists():
-            ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else "stopped"
-            reason = words.partition("\n")[0] or "it gave no reason"
-            return Build("error", f"error: AMD's compiler {ending}: {reason}\n{words.partition(reason)[2]}\n")
+            ending = f"crashed ({signal.strsignal(-status)})" if status < 0 and not words else "stopped"
+            reason, _, rest = (words or "it gave no reason").partition("\n")
+            return Build("error", f"error: AMD's compiler {ending}: {reason}\n{rest}\n")
         result: Build | str = msgspec.msgpack.decode(answer.read_bytes(), type=Build | str)
     if isinstance(result, str):
         raise UnavailableError(result)

@@ -52,6 +52,7 @@ class Options(Record):
     """The driver's additions that shape the code."""
     standard: bool
     """If not, they may end the process or leave state in it, and may change what built-ins are made of."""
+    optimises: bool
 
 
 def translate(given: Sequence[str], chip: Chip, *, wave64: bool, cpp: bool) -> Options:
@@ -74,6 +75,7 @@ def translate(given: Sequence[str], chip: Chip, *, wave64: bool, cpp: bool) -> O
         code_generator=(*shared, *internalize, *words),
         added=(*language, *shared, *prelink, *internalize),
         standard=all(len(group) == 1 and _STANDARD.fullmatch(group[0]) for group in groups),
+        optimises="-O0" not in words,
     )
 
 

@@ -1,0 +1,77 @@
+"""AMD's device library, pruned to the built-ins in use.
+
+Loading the whole library is two thirds of a small build. comgr links it after the first round of
+optimisation, so linking a copy of the needed functions as the second round starts gives the same code.
+
+- Optimising introduces built-ins (`powr`, `sincos`), so what is needed is read from optimised IR.
+- The options and the chip are baked into the copy, and one made for others would link silently.
+- Functions are linked in the library's order, so it is sorted: what was built before must not show.
+"""
+
+import re
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+
+from clwatch.protocol.record import digest
+from clwatchd.backends.amd.comgr import Action, Comgr
+
+_KEPT = 256  # libraries; enough for every chip under a few sets of options
+_MOST_NAMES = 2000  # beyond this, carrying other programs' built-ins costs more than it saves
+_DEFINITION = re.compile(rb"\ndefine [^@\n]*@([^(]+)\(.*?\n}\n", re.DOTALL)
+_WAS_PUBLIC = re.compile(rb"\ndefine internal (?=[^@\n]*@_(?!ZL))")
+
+_COMMON = {
+    "get_global_id get_local_id get_group_id get_global_size get_local_size get_num_groups barrier": "j",
+    "sqrt rsqrt exp exp2 log log2 sin cos floor ceil round native_exp native_log native_sqrt": "f Dv4_f",
+    "pow powr min max native_powr native_divide dot": "ff Dv4_fS_",
+    "clamp mix": "fff iii Dv4_fff Dv4_fS_S_",
+    "min max mul24 rotate": "ii jj",
+    "isnan isinf isfinite": "f",
+    "read_imagef": "14ocl_image2d_ro11ocl_samplerDv2_i 14ocl_image2d_ro11ocl_samplerDv2_f",
+    "write_imagef": "14ocl_image2d_woDv2_iDv4_f",
+}
+"""Names and mangled parameters that every copy starts with, so that most programs never wait for another."""
+_SEED = frozenset(
+    f"_Z{len(name)}{name}{form}"
+    for names, forms in _COMMON.items()
+    for name in names.split()
+    for form in forms.split()
+)
+
+
+class Libraries:
+    def __init__(self, comgr: Comgr, folder: Path) -> None:
+        self._comgr, self._folder = comgr, folder
+        self._held: OrderedDict[Path, frozenset[str]] = OrderedDict()
+
+    def covering(self, needed: set[str], processor: str, options: Sequence[str]) -> Path | None:
+        """A bitcode file with each of `needed` that the device library has. None if comgr cannot make it."""
+        path = self._folder / f"library-{digest(processor, options)[:16]}.bc"
+        names = self._held.pop(path, frozenset())
+        if not names or not needed <= names:
+            names = (names if len(names) < _MOST_NAMES else frozenset()) | _SEED | needed
+            if (bitcode := self._prune(sorted(names), processor, options)) is None:
+                return None
+            path.write_bytes(bitcode)
+        self._held[path] = names
+        if len(self._held) > _KEPT:
+            self._held.popitem(last=False)[0].unlink()
+        return path
+
+    def _prune(self, names: list[str], processor: str, options: Sequence[str]) -> bytes | None:
+        lines = [f'void f{index}(void) __asm__("{name}");' for index, name in enumerate(names)]
+        calls = "".join(f"f{index}();" for index in range(len(names)))
+        stub = "\n".join((*lines, f"void __clwatch_stub(void) {{ {calls} }}")).encode()
+        # Unoptimised, since these calls have the wrong types, and the library's code must stay as it is.
+        as_it_is = ["-Xclang", "-disable-llvm-passes", "-w", "-g0"]
+        action = Action.COMPILE_WITH_LIBRARY
+        linked = self._comgr.run(action, processor, "stub.cl", stub, [*options, *as_it_is, "-S"]).output
+        if linked is None:
+            return None
+        # Linking made the functions private to the stub.
+        text = _WAS_PUBLIC.sub(b"\ndefine linkonce_odr ", linked)
+        named = sorted((m[1], m[0]) for m in _DEFINITION.finditer(text) if not m[1].isdigit())
+        rest = _DEFINITION.sub(lambda m: m[0] if m[1].isdigit() else b"\n", text)
+        text = rest + b"".join(definition for _, definition in named)
+        return self._comgr.run(Action.COMPILE, processor, "stub.ll", text, ["-x", "ir", *as_it_is]).output
