@@ -20,10 +20,15 @@ def locate() -> list[Toolchain]:
 
 def load(toolchain: Toolchain, scratch: Path) -> Compiler:
     os.environ["PYOPENCL_NO_CACHE"] = "1"  # read on import; that cache misses changes in headers
-    if os.path.basename(toolchain.location).startswith("libpocl"):
+    name = os.path.basename(toolchain.location)
+    if name.startswith("libpocl"):
         from clwatchd.backends.opencl.pocl import Pocl
 
         return Pocl(toolchain, scratch)
+    if name.startswith("libamdocl"):
+        from clwatchd.backends.opencl.amd import Amd
+
+        return Amd(toolchain, scratch)
     from clwatchd.backends.opencl.driver import Driver
 
     return Driver(toolchain, scratch)

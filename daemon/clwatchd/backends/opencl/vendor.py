@@ -5,10 +5,12 @@ import os
 from collections.abc import Iterator
 from typing import Protocol, cast
 
-from clwatchd.backends.interface import Build, Unit
+from msgspec.structs import asdict, replace
+
+from clwatchd.backends.interface import Build, Compiled, Unit
 
 # By library name, because a driver's environment must be set before it can be asked for its name.
-_MODULES = {"libnvidia-opencl": "nvidia"}
+_MODULES = {"libnvidia-opencl": "nvidia", "libamdocl": "amd", "libigdrcl": "intel"}
 
 
 class Vendor(Protocol):
@@ -43,3 +45,14 @@ def vendor_of(library: str) -> Vendor:
     name = os.path.basename(library)
     module = next((module for stem, module in _MODULES.items() if name.startswith(stem)), "plain")
     return cast(Vendor, importlib.import_module(f"{__package__}.{module}"))
+
+
+def with_kernels(base: Build, read: dict[str, Compiled]) -> Build:
+    """Lays what was read from the binary over what the API tells. The API says which kernels there are."""
+    kernels = dict(base.kernels)
+    for name in kernels.keys() & read.keys():
+        told = kernels[name].figures
+        known = {field: value for field, value in asdict(read[name].figures).items() if value is not None}
+        known["arguments"] = told.arguments or read[name].figures.arguments
+        kernels[name] = Compiled(replace(told, **known), read[name].listing)
+    return replace(base, kernels=kernels)

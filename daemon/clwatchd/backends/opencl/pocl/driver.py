@@ -16,7 +16,7 @@ from clwatchd.backends.opencl.pocl import container, edited, listings, remarks
 from clwatchd.backends.opencl.pocl.cache import Cache
 from clwatchd.backends.opencl.pocl.declarations import Declarations
 from clwatchd.backends.opencl.pocl.kernels import Kernels, generate
-from clwatchd.backends.opencl.pocl.llvm import Llvm
+from clwatchd.backends.opencl.pocl.llvm import InvalidIrError, Llvm
 from clwatchd.backends.opencl.pocl.stages import stages
 from clwatchd.backends.opencl.vendor import RefusedError
 
@@ -45,7 +45,7 @@ class Pocl(Driver):
     def program(self, unit: Unit) -> cl.Program:
         self.cache.trim()
         if unit.language == "binary":
-            return super().program(replace(unit, text=container.named_by_content(unit.text)))
+            unit = replace(unit, text=container.named_by_content(unit.text))
         if unit.language == "llvm":
             *_, last = self.build(unit)
             if "program.bin" not in last.files:
@@ -92,7 +92,13 @@ class Pocl(Driver):
         if unit.language == "binary":
             yield self._of_saved(unit)
         elif unit.language == "llvm" and self.llvm and self.kernels:
-            program, folder = self.load(unit, edited.checked(unit, self.llvm), ())
+            text = edited.checked(unit, self.llvm)
+            try:
+                program, folder = self.load(unit, text, ())
+            except RefusedError as error:
+                if "CL_INVALID_BINARY" in str(error):
+                    raise edited.foreign(unit) from error
+                raise
             base = edited.with_definitions(unit, self._described(unit, program))
             yield from stages(unit, base, program, folder, self.llvm, self.kernels)
         elif unit.language not in ("opencl", "clcpp"):
@@ -102,7 +108,12 @@ class Pocl(Driver):
             )
         elif self.llvm and self.kernels and not any(option.startswith("-g") for option in unit.options):
             program, folder = self.front_end(unit)
-            yield from stages(unit, self._described(unit, program), program, folder, self.llvm, self.kernels)
+            try:
+                yield from stages(
+                    unit, self._described(unit, program), program, folder, self.llvm, self.kernels
+                )
+            except InvalidIrError:  # IR that we cannot take apart must not cost the user their build
+                yield from self._all_at_once(unit)
         else:
             yield from self._all_at_once(unit)
 
@@ -132,7 +143,8 @@ class Pocl(Driver):
             if contents.objects:
                 binary = container.named_by_content(unit.text)
                 base = replace(
-                    self._described(unit, self._program(unit, binary)), files={"program.bin": binary}
+                    self._described(unit, self._program(self._unique(unit), binary)),
+                    files={"program.bin": binary},
                 )
                 self.cache.remove(self.cache.root / container.folder(binary))
         except RefusedError:
@@ -156,6 +168,9 @@ class Pocl(Driver):
         log = _UNMARKED.sub("error: ", _UNDEFINED.sub(r"error: undefined symbol \1", _NOISE.sub("", log)))
         log = re.sub(re.escape(str(self.cache.root)) + r"/[\w.]+", "<source>", log)
         log = _OWN_HEADER.sub("", log).replace("'_cl_", "'")  # its headers rename the built-ins
+        log = log.replace(
+            "support that OpenCL C version.", "support that OpenCL C version; try -cl-std=CL3.0"
+        )
         return "".join(dict.fromkeys(log.splitlines(keepends=True)))
 
     def _narrowed(self, unit: Unit) -> Unit | None:
@@ -167,7 +182,9 @@ class Pocl(Driver):
         return self.llvm.bitcode(b"".join(re.findall(rb"(?m)^target .*\n", text[:1000])) + body)
 
     def _unique(self, unit: Unit, *options: str) -> Unit:
-        return replace(unit, options=(*unit.options, *options, self.cache.unique_option()))
+        return replace(
+            unit, options=(*unit.options, *options, "-cl-kernel-arg-info", self.cache.unique_option())
+        )
 
     def _in_own_folder(self, unit: Unit, bitcode: bytes | None = None) -> tuple[cl.Program, Path]:
         before = self.cache.programs()

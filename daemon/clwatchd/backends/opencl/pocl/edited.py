@@ -30,6 +30,16 @@ def checked(unit: Unit, llvm: Llvm) -> bytes:
     return module.whole()
 
 
+def foreign(unit: Unit) -> RefusedError:
+    match = re.search(rb'(?m)^target triple = "(.*)"', unit.text)
+    line = unit.text.count(b"\n", 0, match.start()) + 1 if match else 1
+    triple = match[1].decode(errors="replace") if match else "no target"
+    return RefusedError(
+        f"{unit.source}:{line}:1: error: this IR is for {triple}, which {unit.target.compiler} does not "
+        f"take; start from its own program.ll for {unit.target.name}\n"
+    )
+
+
 def with_definitions(unit: Unit, base: Build) -> Build:
     matches = (_DEFINED.match(line) for line in unit.text.split(b"\n"))
     lines = {match[1].decode(errors="replace"): number for number, match in enumerate(matches, 1) if match}

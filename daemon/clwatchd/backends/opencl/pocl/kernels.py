@@ -6,6 +6,7 @@ code that is shown and run is built with none, and takes its source lines from a
 
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -19,7 +20,7 @@ from clwatchd.backends.interface import Unit
 from clwatchd.backends.opencl.pocl import cache, remarks
 from clwatchd.backends.opencl.pocl.ir import Module, Part
 from clwatchd.backends.opencl.pocl.llvm import Llvm
-from clwatchd.backends.opencl.pocl.shared_object import Disassembly, SharedObject
+from clwatchd.backends.opencl.pocl.shared_object import Disassembly, SharedObject, UnreadableError
 from clwatchd.backends.opencl.vendor import RefusedError
 
 _REMEMBERED_BYTES = 64 << 20
@@ -80,8 +81,7 @@ class Kernels:
         def make() -> Lines:
             folder, said = self.compile(unit, module.text(part), kernel, "-g")
             twin = SharedObject(*own_objects(folder, kernel).values())
-            numbers = borrowed(code.disassembly, twin.disassembly(kernel, self._llvm))
-            return Lines(numbers, twin.sha256 == code.sha256, remarks.verdicts(said))
+            return Lines(*borrowed(code.disassembly, twin, kernel, self._llvm), remarks.verdicts(said))
 
         return self._recall(_key(unit, part, code.sha256), Lines, make)
 
@@ -122,10 +122,20 @@ def own_objects(folder: Path, kernel: str, version: str = "0-0-0") -> dict[str, 
     return {path: data for path, data in cache.objects(folder, version).items() if entry in data}
 
 
-def borrowed(ours: Disassembly, twin: Disassembly) -> list[int | None]:
-    """The twin's line for each of our instructions."""
-    found = native.counterparts(ours.instructions, twin.instructions)
-    return [None if index is None else twin.instructions[index].line for index in found]
+def borrowed(
+    ours: Disassembly, twin: SharedObject, kernel: str, llvm: Llvm | None
+) -> tuple[list[int | None], bool]:
+    """The twin's line for each of our instructions, and whether they are the very same instructions."""
+    theirs = twin.disassembly(kernel, llvm).instructions
+    if not any(instruction.line for instruction in theirs):
+        # PoCL 3 gives the work-group function no lines, but also emits the loops that it inlines there.
+        with suppress(UnreadableError):
+            theirs = twin.disassembly(kernel, llvm, entry="").instructions
+    exact = [(one.opcode, one.operands) for one in theirs] == [
+        (one.opcode, one.operands) for one in ours.instructions
+    ]
+    found = range(len(theirs)) if exact else native.counterparts(ours.instructions, theirs)
+    return [None if index is None else theirs[index].line for index in found], exact
 
 
 def _key(unit: Unit, part: Part, *more: str) -> str:

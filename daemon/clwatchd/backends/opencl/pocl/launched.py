@@ -58,10 +58,9 @@ def launched_listing(
     if unit and unit.language == "opencl" and not any(instruction.line for instruction in instructions):
         twin, places = _twin(compiler, unit, folder, kernel, version)
         if twin:
-            instructions = with_places(
-                instructions, borrowed(code, twin.disassembly(kernel, compiler.llvm)), places
-            )
-            note += "" if twin.sha256 == found.sha256 else f"\n{INEXACT}"
+            numbers, exact = borrowed(code, twin, kernel, compiler.llvm)
+            instructions = with_places(instructions, numbers, places)
+            note += "" if exact else f"\n{INEXACT}"
     return Launched(size, found.sha256, Listing(code.cpu, instructions, note=note))
 
 

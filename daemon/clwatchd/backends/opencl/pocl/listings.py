@@ -54,6 +54,9 @@ def of_binary(base: Build, contents: container.Contents, llvm: Llvm | None) -> B
             missing["isa"] = str(error)
         except (ELFError, DWARFError) as error:
             missing["isa"] = f"the object of {name} is damaged: {error}"
+    listed = [kernel.listing for kernel in kernels.values() if kernel.listing]
+    if listed and not any(one.line for listing in listed for one in listing.instructions):
+        missing["source_lines"] = "the binary has no line tables; PoCL writes them for the option -g"
     return completed(replace(base, files=files, kernels=kernels, missing=missing), contents)
 
 

@@ -89,10 +89,15 @@ class Llvm:
     def decode(self, cpu: Cpu, code: bytes, address: int) -> list[Row]:
         disassembler, decode = self._disassembler(cpu), self._api.LLVMDisasmInstruction
         held, text = ctypes.create_string_buffer(code), ctypes.create_string_buffer(256)
-        start, rows, at = ctypes.addressof(held), [], 0
+        start, at = ctypes.addressof(held), 0
+        rows: list[Row] = []
         while at < len(code):
             if size := decode(disassembler, start + at, len(code) - at, address + at, text, len(text)):
-                rows.append(row(cpu, address + at, size, text.value.decode()))
+                if rows and rows[-1].opcode == "lock":  # LLVM decodes this prefix as an instruction
+                    start_of_lock = rows.pop().address
+                    rows.append(row(cpu, start_of_lock, size + 1, f"lock {text.value.decode()}"))
+                else:
+                    rows.append(row(cpu, address + at, size, text.value.decode()))
             else:
                 size = 1 if cpu == "x86" else 4
                 rows.append(Row(address + at, ".byte", ", ".join(map(hex, code[at : at + size]))))

@@ -58,10 +58,10 @@ class SharedObject:
             )
         return _CPUS[self._elf["e_machine"]]
 
-    def disassembly(self, kernel: str, llvm: Llvm | None) -> Disassembly:
+    def disassembly(self, kernel: str, llvm: Llvm | None, entry: str = "_workgroup") -> Disassembly:
         """The work-group function, then those that it calls. Older PoCLs emit others that never run."""
         functions = {s.name: s for s in self._symbols if s["st_info"]["type"] == "STT_FUNC"}
-        reached = [f"_pocl_kernel_{kernel}_workgroup"]
+        reached = [f"_pocl_kernel_{kernel}{entry}"]
         if reached[0] not in functions:
             raise UnreadableError(f"PoCL's object has no function {reached[0]}")
         decode, names = self._decoder(llvm), self._data_symbols()
