@@ -82,9 +82,8 @@ class _Translator:
             made = clang.translate(self._clang, machine, unit)
             if made.build.status == "error":
                 return made.build
-            start = replace(made.build, log=made.build.log + _UNOPTIMISED * (machine is _PLAIN))
-            if (build := self._translated(start, made.code)).status == "ok":
-                break
+            if (build := self._translated(made.build, made.code)).status == "ok":
+                return replace(build, log=build.log + _UNOPTIMISED * (machine is _PLAIN))
         return build
 
     def _translated(self, start: Build, bitcode: bytes) -> Build:
