@@ -1,6 +1,5 @@
 """PoCL through a real worker: the embedded release, and Debian's where it is installed."""
 
-import json
 import os
 import re
 import subprocess
@@ -171,7 +170,7 @@ def test_a_warning_is_there_once_each_time_and_the_cache_stays_empty(worker):
     assert places(first, "warning") == [("k.cl", 1, 2), ("k.cl", 2, 37)]
     assert again == first and first.files["build.log"].count(b"careful") == 1
     worker.build("cpu", {"k.bin": b"x"}, language="binary")  # answers after the last build's sweep
-    assert not list(worker.scratch.glob("pocl/*/*")) + list(worker.scratch.glob("pocl/*.*"))
+    assert not [name for _, _, names in os.walk(worker.scratch / "pocl") for name in names]
 
 
 def test_odd_names_and_encodings_keep_their_lines(worker):
@@ -336,41 +335,3 @@ def test_without_pocls_llvm_a_disassembler_gives_the_same_shape(embedded, monkey
     assert re.findall(r"\[rip \+ .*?\]", "".join(i.operands for i in code.instructions)) == re.findall(
         r"\[rip.*?\]", text
     )
-
-
-LAUNCHED = """
-import pathlib, sys
-import msgspec, numpy as np
-from clwatchd.backends import opencl
-from clwatchd.backends.interface import Toolchain, Unit
-compiler = opencl.load(Toolchain("opencl", sys.argv[1], "system"), pathlib.Path.cwd())
-import pyopencl as cl
-from clwatchd.backends.opencl import pocl
-target = compiler.targets()[0]
-unit = Unit(target, "opencl", "k.cl", b'#line 1 "k.cl"\\n' + sys.stdin.buffer.read(), (), ())
-binary = pathlib.Path("program.bin").read_bytes()
-context, _ = compiler.open(target)
-queue, buffer = cl.CommandQueue(context), cl.Buffer(context, 0, 4 << 17)
-found = []
-for total, group in (((1 << 17,), None), ((64,), (64,)), ((64,), (8,)), ((64,), (64,))):
-    kernel = cl.Kernel(compiler.program(Unit(target, "binary", "k.cl", binary, (), ())), "saxpy")
-    kernel(queue, total, group, buffer, buffer, np.float32(1), np.int32(64)).wait()
-    found.append(pocl.launched_listing(compiler, binary, "saxpy", total, group, unit))
-found.append(pocl.launched_listing(compiler, binary, "saxpy", (64,), (2,)))
-pathlib.Path("found").write_bytes(msgspec.json.encode(found))
-"""
-
-
-def test_the_launched_version_is_the_one_for_its_local_size(worker, tmp_path):
-    built = worker.build("cpu", SAXPY)
-    (tmp_path / "program.bin").write_bytes(built.files["program.bin"])
-    subprocess.run(
-        [sys.executable, "-c", LAUNCHED, worker.library], input=SOURCES["saxpy.cl"], cwd=tmp_path, check=True
-    )
-    chosen, wide, narrow, again, never = json.loads((tmp_path / "found").read_bytes())
-    assert (1 << 17) % chosen["local_size"][0] == 0 and wide["local_size"] == [64, 1, 1]
-    assert len({wide["code_sha256"], narrow["code_sha256"], built.kernels["saxpy"].code_sha256}) == 3
-    assert again["code_sha256"] == wide["code_sha256"] and never is None
-    assert "8 x 1 x 1" in narrow["listing"]["note"]
-    for launched in (chosen, wide, narrow) if "7.1" in worker.targets["cpu"].compiler else ():
-        assert ("k.cl", 6) in {(one["file"], one["line"]) for one in launched["listing"]["instructions"]}

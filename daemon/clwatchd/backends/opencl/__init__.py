@@ -1,5 +1,6 @@
 """Live devices, through the OpenCL drivers that the host has, or else the embedded PoCL."""
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -20,6 +21,9 @@ def locate() -> list[Toolchain]:
 
 def load(toolchain: Toolchain, scratch: Path) -> Compiler:
     os.environ["PYOPENCL_NO_CACHE"] = "1"  # read on import; that cache misses changes in headers
+    if toolchain.origin == "embedded":
+        # Else pyopencl brings in the host's, which can be too old for this LLVM.
+        ctypes.CDLL(os.path.join(os.path.dirname(toolchain.location), "libstdc++.so.6"))
     name = os.path.basename(toolchain.location)
     if name.startswith("libpocl"):
         from clwatchd.backends.opencl.pocl import Pocl

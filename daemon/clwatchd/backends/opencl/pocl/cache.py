@@ -12,6 +12,7 @@ from clwatchd.backends.opencl.pocl import container
 
 # PoCL keeps 128 objects open, and does not write one to disk again while it has it open.
 _LOADED_KEPT = 160
+_OTHERS_KEPT = 32
 
 
 class Cache:
@@ -40,8 +41,9 @@ class Cache:
 
     def trim(self) -> None:
         """Between launches, while PoCL's threads may be compiling: removes only what is long unused."""
-        for folder in sorted(self.root.glob("??/*"), key=os.path.getmtime)[:-_LOADED_KEPT]:
-            self.remove(folder)
+        for pattern, kept in ((f"{container.OURS}/*", _LOADED_KEPT), ("[A-P][A-P]/*", _OTHERS_KEPT)):
+            for folder in sorted(self.root.glob(pattern), key=os.path.getmtime)[:-kept]:
+                self.remove(folder)
 
 
 def objects(folder: Path, version: str = "0-0-0") -> dict[str, bytes]:

@@ -15,7 +15,7 @@ from clwatchd.backends.opencl.driver import Driver
 from clwatchd.backends.opencl.pocl import container, edited, listings, remarks
 from clwatchd.backends.opencl.pocl.cache import Cache
 from clwatchd.backends.opencl.pocl.declarations import Declarations
-from clwatchd.backends.opencl.pocl.kernels import Kernels, generate
+from clwatchd.backends.opencl.pocl.kernels import Kernels
 from clwatchd.backends.opencl.pocl.llvm import InvalidIrError, Llvm
 from clwatchd.backends.opencl.pocl.stages import stages
 from clwatchd.backends.opencl.vendor import RefusedError
@@ -30,19 +30,24 @@ _UNMARKED = re.compile(r"(?m)^(?=Invalid build option|Build option -cl-std|Recur
 class Pocl(Driver):
     def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
         self.cache = Cache(scratch)
-        # A binary that holds specialised code would hide which version a launch takes.
-        os.environ.pop("POCL_BINARY_SPECIALIZE_WG", None)
-        super().__init__(toolchain, scratch, self.cache.environment | remarks.ENVIRONMENT)
+        # The first would hide which version a launch takes, and the second would take the remarks from us.
+        for name in ("POCL_BINARY_SPECIALIZE_WG", "POCL_VECTORIZER_REMARKS"):
+            os.environ.pop(name, None)
+        super().__init__(toolchain, scratch, self.cache.environment)
         try:
             self.llvm: Llvm | None = Llvm(toolchain.location)
         except AttributeError:
             self.llvm = None
+        if self.llvm:
+            self.llvm.set_options(remarks.OPTIONS)
+        self._unlinkable = b""
         # Other versions arrange their headers in other ways.
         headers = Path(toolchain.location).parent.parent / "share/pocl/include"
         self._declarations = Declarations(headers) if toolchain.origin == "embedded" else None
         self.kernels = Kernels(self.llvm, self) if self.llvm else None
 
     def program(self, unit: Unit) -> cl.Program:
+        self.remarks(unit)  # those of earlier launches, which would pile up
         self.cache.trim()
         if unit.language == "binary":
             unit = replace(unit, text=container.named_by_content(unit.text))
@@ -57,6 +62,7 @@ class Pocl(Driver):
         try:
             yield from super().build(unit)
         finally:  # once the answer is out
+            self.remarks(unit)
             self.cache.sweep()
 
     def front_end(self, unit: Unit) -> tuple[cl.Program, Path]:
@@ -73,14 +79,16 @@ class Pocl(Driver):
         """
         unit, empty = self._unique(unit, *options), self._beside(text, b"")
         _, folder = self._in_own_folder(unit, empty)
+        self._unlinkable = self._unlinkable or self._beside(text, _UNLINKABLE)
         assert self.llvm
         (folder / "program.bc").write_bytes(self.llvm.bitcode(text))
         return self._program(unit, empty), folder
 
-    def unprinted(self, unit: Unit, text: bytes) -> str:
-        """PoCL keeps what the code generator said until the next link that fails, and logs it there."""
+    def remarks(self, unit: Unit) -> str:
+        """PoCL keeps what LLVM says until the next link that fails, and logs it there."""
         try:
-            self._program(self._unique(unit), self._beside(text, _UNLINKABLE))
+            if self._unlinkable:
+                self._program(self._unique(replace(unit, options=())), self._unlinkable)
         except RefusedError as error:
             return str(error)
         return ""
@@ -122,7 +130,6 @@ class Pocl(Driver):
         program, _ = self._in_own_folder(self._unique(unit))
         base = self._described(unit, program)
         yield replace(base, status="partial")
-        remarks.printed_by(lambda: generate(program))
         binary = program.binaries[0]
         try:
             contents = container.read(binary)

@@ -30,8 +30,8 @@ class Loader(Protocol):
     def load(self, unit: Unit, text: bytes, options: tuple[str, ...]) -> tuple[cl.Program, Path]:
         """The program that this IR is, and its folder."""
 
-    def unprinted(self, unit: Unit, text: bytes) -> str:
-        """The remarks that PoCL has not printed yet."""
+    def remarks(self, unit: Unit) -> str:
+        """What LLVM has said since this was last asked."""
 
 
 class Code(Record):
@@ -91,12 +91,12 @@ class Kernels:
         """The folder of the program that this IR makes, and LLVM's remarks. `given` objects are not made."""
         program, folder = self.loader.load(unit, text, options)
         cache.fill(folder, given or {})
-        printed = remarks.printed_by(lambda: generate(program))
-        said = printed + self.loader.unprinted(unit, text)
+        program.get_info(cl.program_info.BINARY_SIZES)  # which makes PoCL generate the code
+        said = self.loader.remarks(unit)
         if errors := remarks.errors(said):  # PoCL carries on without the instruction
             raise RefusedError("".join(f"error: in kernel {kernel}: {error}\n" for error in errors))
         if not own_objects(folder, kernel):
-            raise ClwatchError(f"PoCL could not link the kernel {kernel}: {printed.strip()[-300:]}")
+            raise ClwatchError(f"PoCL could not link the kernel {kernel}; the disk may be full")
         return folder, said
 
     def _recall(self, key: str, kind: type[_Result], make: Callable[[], _Result]) -> _Result:
@@ -109,11 +109,6 @@ class Kernels:
         while self._bytes > _REMEMBERED_BYTES:
             self._bytes -= len(self._remembered.popitem(last=False)[1])
         return result
-
-
-def generate(program: cl.Program) -> None:
-    """PoCL makes machine code when it is asked about the binary."""
-    program.get_info(cl.program_info.BINARY_SIZES)
 
 
 def own_objects(folder: Path, kernel: str, version: str = "0-0-0") -> dict[str, bytes]:

@@ -83,6 +83,7 @@ def _twin(
     """That same version with line tables, and the places that its lines stand for."""
     if not compiler.llvm or not compiler.kernels:
         return None, ()
+    compiler.remarks(unit)  # the launch's
     _, source = compiler.front_end(unit)
     module = Module(compiler.llvm.texts((source / "program.bc").read_bytes())[0])
     part = module.part(kernel)

@@ -25,6 +25,7 @@ _SIGNATURES = {
     "GetFirstUse": (c_void_p, c_void_p),
     "GetLinkage": (c_int, c_void_p),
     "DeleteGlobal": (None, c_void_p),
+    "ParseCommandLineOptions": (None, c_int, POINTER(c_char_p), c_char_p),
     "VerifyModule": (c_int, c_void_p, c_int, _OUT),
     "StripModuleDebugInfo": (c_int, c_void_p),
     "PrintModuleToString": (c_void_p, c_void_p),
@@ -55,6 +56,11 @@ class Llvm:
             function = getattr(self._api, f"LLVM{name}")
             function.restype, function.argtypes = result, arguments
         self._disassembler = functools.cache(self._new_disassembler)
+
+    def set_options(self, options: tuple[str, ...]) -> None:
+        """For the whole process, and so for PoCL."""
+        words = [b"clwatch", *map(str.encode, options)]
+        self._api.LLVMParseCommandLineOptions(len(words), (c_char_p * len(words))(*words), b"")
 
     def texts(self, bitcode: bytes) -> tuple[bytes, bytes]:
         """The module as text, with its debug information and without."""

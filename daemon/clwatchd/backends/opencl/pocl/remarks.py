@@ -1,13 +1,11 @@
-"""What LLVM says while PoCL compiles a kernel. PoCL prints it, and keeps it out of the build log."""
+"""What LLVM says while PoCL compiles a kernel, which PoCL keeps out of a good build's log."""
 
-import ctypes
-import os
 import re
-from collections.abc import Callable
 
 from clwatchd.backends.opencl.pocl.ir import RANKED_FILE
 
-ENVIRONMENT = {"POCL_VECTORIZER_REMARKS": "1"}
+# PoCL's own switch for these also prints them, between the lines of a kernel's printf.
+OPTIONS = tuple(f"-pass-remarks{kind}=loop-vectorize" for kind in ("", "-missed", "-analysis"))
 
 _VECTORIZED = re.compile(r"vectorized loop \(vectorization width: (?:vscale x )?(\d+)")
 # PoCL 3 writes no line break between two remarks.
@@ -17,23 +15,6 @@ _VERDICT = re.compile(rf"{RANKED_FILE}:([1-9]\d*):\d+: ((?:vectorized loop|loop 
 _ERROR = re.compile(
     rf"(?:<inline asm>:\d+:\d+: (?!warning)|(?=couldn't allocate|invalid operand \w+ inline))(.+?){_END}"
 )
-
-
-def printed_by(action: Callable[[], object]) -> str:
-    """Runs it, and returns what went to either standard stream: PoCL's versions differ on which."""
-    saved = {stream: os.dup(stream) for stream in (1, 2)}
-    with open(os.memfd_create("remarks"), "rb") as file:
-        try:
-            for stream in saved:
-                os.dup2(file.fileno(), stream)
-            action()
-        finally:
-            ctypes.CDLL(None).fflush(None)
-            for stream, original in saved.items():
-                os.dup2(original, stream)
-                os.close(original)
-        file.seek(0)
-        return file.read().decode(errors="replace")
 
 
 def vector_width(remarks: str) -> int | None:

@@ -32,6 +32,8 @@ def stages(
     build = replace(base, status="partial", files={"program.ll": text}, missing=NO_REGISTERS)
     yield build
 
+    if container.INITIALIZER in module:
+        kernels.loader.remarks(unit)  # PoCL has compiled that already, and they are no kernel's
     progress = _Progress(build)
     parts = {name: module.part(name) for name in base.kernels}
     changed = {name for name, part in parts.items() if not kernels.has(unit, part)}
