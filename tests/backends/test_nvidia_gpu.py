@@ -65,9 +65,9 @@ def test_spills_are_the_drivers(stages, options):
 
 
 def test_a_warning_in_a_nested_header(build):
-    built = build(nested("\nint f(int x){\n x==1;\n return x*x;}\n"), defines={"V": "(1 + 2)"})
+    built = build(nested("\nint f(int x){\n x==1;\n return x*x/7;}\n"), defines={"V": "(1 + 2)"})
     assert built.status == "ok" and places(built, "warning") == [(HEADER, 3, 3)]
-    assert f"; {HEADER}:4  return x*x;" in listing(built, "k")
+    assert f"; {HEADER}:4  return x*x/7;" in listing(built, "k")
     assert (built.kernels["k"].file, built.kernels["k"].line) == ("my dïr/k é.cl", 2)
 
 

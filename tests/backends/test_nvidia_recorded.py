@@ -106,9 +106,9 @@ def test_a_log_that_the_driver_cut_short_gives_no_wrong_figure(stages):
     assert "cut short" in last.missing["vector_registers"]
 
 
-def test_a_name_with_accents_keeps_its_source_lines(stages):
-    last = stages("saxpy", lambda ptx: ptx.replace("saxpy.cl", r"my d\303\257r/5%41 \303\251.cl"))[-1]
-    assert {i.file for i in last.kernels["saxpy"].listing.instructions} == {"my dïr/5%41 é.cl"}
+def test_a_header_with_accents_keeps_its_source_lines(stages):
+    last = stages("edges", lambda ptx: ptx.replace("common.h", r"my d\303\257r/5%41 \303\251.h"))[-1]
+    assert ("my dïr/5%41 é.h", 13) in {(i.file, i.line) for i in last.kernels["edges"].listing.instructions}
 
 
 def test_the_drivers_figures_of_a_kernel_that_spills():

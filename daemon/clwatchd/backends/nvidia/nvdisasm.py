@@ -27,7 +27,7 @@ class Sass(Record):
 
 def disassemble(cubin: bytes, ptx_lines: bool) -> Iterator[Sass]:
     """With the first nvdisasm that reads it. `ptx_lines` asks for lines of the PTX, not of its source."""
-    reason = "nvdisasm is not installed"
+    reason = f"nvdisasm is not installed; {tools.REMEDY}"
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as beside:
         listed, counted_in = Path(folder, "listed.cubin"), Path(folder, "counted.cubin")
         listed.write_bytes(cubin)
@@ -39,7 +39,7 @@ def disassemble(cubin: bytes, ptx_lines: bool) -> Iterator[Sass]:
                 *command, listed, "--print-line-info-ptx" if ptx_lines else "--print-line-info"
             )
             if not printed.ok:
-                reason = _reason(program, printed)
+                reason = f"{_reason(printed)}; install the CUDA toolkit that made it"
                 continue
             functions = sass.functions(printed.output.decode(errors="replace"))
             if not counting.done():
@@ -49,9 +49,9 @@ def disassemble(cubin: bytes, ptx_lines: bool) -> Iterator[Sass]:
                     _with_counts(functions, sass.live_registers(counted.output.decode(errors="replace")))
                 )
             else:
-                yield Sass(functions, {"live_registers": _reason(program, counted)})
+                yield Sass(functions, {"live_registers": _reason(counted)})
             return
-    yield Sass({}, {"isa": f"{reason}; {tools.REMEDY}"})
+    yield Sass({}, {"isa": reason})
 
 
 def _with_counts(
@@ -63,5 +63,5 @@ def _with_counts(
     }
 
 
-def _reason(program: str, outcome: tool.Outcome) -> str:
-    return f"{program} cannot read this cubin ({' '.join(outcome.log.split())[:200]})"
+def _reason(outcome: tool.Outcome) -> str:
+    return f"nvdisasm cannot read this cubin ({' '.join(outcome.log.split())[:200]})"
