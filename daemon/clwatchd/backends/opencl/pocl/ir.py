@@ -34,6 +34,7 @@ _LISTS = re.compile(rb", (?:(?:globals|enums|imports|retained\w+): !\d+|column: 
 _SUPPLIED = re.compile(
     rb"@(?:llvm\.|_*pocl|_Z\d+get_|(?:sn)?printf$|write$|__translate_sampler|_printf_|_(?:global|group|local|num|work)_)"
 )
+_KERNEL = re.compile(rb"define .*(?:spir_kernel|!kernel_arg_access_qual) ")
 _SUBPROGRAM = re.compile(rb"define .*( !dbg (!\d+))")
 # PoCL 3 makes a variable private even if it has no value.
 _DECLARED = re.compile(rb"@\S+ = (?:external |private \w* ?constant (?:[%\w.]+|\[[^]]*\]+|<[^>]*>), )")
@@ -84,13 +85,10 @@ class Module:
         return _symbol(function) in self._texts
 
     def whole(self) -> bytes:
-        """Every function, with what the functions refer to."""
-        roots = [
-            name
-            for name, text in self._texts.items()
-            if text.startswith((b"define", b"!pocl_meta ", name + b" = external "))
-        ]
-        names = sorted(self._closure([*roots, *self._shared]), key=self._order.__getitem__)
+        """The kernels and what they use. Headers can define a hundred times more, as hashcat's do."""
+        # PoCL's passes look for its own variables, used or not.
+        own = [name for name, text in self._texts.items() if text.startswith(name + b" = external ")]
+        names = sorted({*self._used(), *self._closure(own)}, key=self._order.__getitem__)
         texts = (self._texts[name] for name in names)
         return self._header + b"\n" + b"".join(b"\n" + t if t.startswith(b"de") else t for t in texts)
 
@@ -118,10 +116,14 @@ class Module:
         """What is only declared, apart from what PoCL and LLVM fill in."""
         declared = [
             name
-            for name, text in self._texts.items()
-            if _DECLARED.match(text) or (functions and text.startswith(b"declare"))
+            for name in self._used()
+            if _DECLARED.match(self._texts[name]) or (functions and self._texts[name].startswith(b"declare"))
         ]
         return [_unescaped(name[1:].strip(b'"')) for name in declared if not _SUPPLIED.match(name)]
+
+    def _used(self) -> dict[bytes, int]:
+        kernels = [name for name, text in self._texts.items() if _KERNEL.match(text)]
+        return self._closure([*kernels, *self._shared, *self._texts.keys() & {b"!pocl_meta"}])
 
     def _is_shared(self, name: bytes) -> bool:
         if name.startswith(b"!"):
