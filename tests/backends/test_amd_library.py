@@ -13,6 +13,7 @@ PROGRAMS = {
     "introduced by optimising": """kernel void k(global float *x) {
         x[0] = sin(x[1]) * cos(x[1]) + pow(fabs(x[2]), x[3]); }""",
     "tables": "kernel void k(global double *x) { x[0] = tgamma(x[1]) + erfc(x[2]) + sin(x[3]); }",
+    "aliases": "kernel void k(global uint *x) { x[0] = bitselect(x[1], x[2], select(x[3], x[4], x[5])); }",
     "printf and atomics": 'kernel void k(global int *x) { printf("%d", atomic_max(x, 3)); }',
     "a built-in's name": """__attribute__((overloadable, noinline)) int tan(int x) { return x * 3; }
         kernel void k(global float2 *x) { x[0] = tan(x[1]) + tan((int)x[2].x); }""",
@@ -44,8 +45,9 @@ def test_results_equal_a_plain_builds(worker, target, options, program):
     assert machine_code(pruned) == machine_code(worker.build(target, files, options=[*options, PLAIN]))
 
 
-def test_the_two_ways_are_really_taken(worker):
-    source, declared = PROGRAMS["printf and atomics"], re.compile(rb"\ndeclare .*atomic_max")
+@pytest.mark.parametrize("program", ["aliases", "printf and atomics"])
+def test_the_two_ways_are_really_taken(worker, program):
+    source, declared = PROGRAMS[program], re.compile(rb"\ndeclare .*@_Z")
     assert declared.search(worker.build("gfx1100", source).files["program.ll"])
     assert not declared.search(worker.build("gfx1100", source, options=[PLAIN]).files["program.ll"])
 

@@ -65,6 +65,13 @@ def test_macros_are_listed_as_the_machine_runs_them(worker):
     assert code(again(worker, "gfx1100", "amdgcn", edited)).count("    s_sleep 5") == 3
 
 
+def test_assembly_with_no_sizes_keeps_its_functions_apart(worker):
+    first = worker.build("gfx1100", MATH)
+    second = again(worker, "gfx1100", "amdgcn", re.sub(rb"\t\.size\t.*", b"", first.files["program.s"]))
+    assert code(second) == code(first)
+    assert 0 <= second.kernels["k"].code_bytes - first.kernels["k"].code_bytes < 512  # padding
+
+
 def test_a_register_beyond_those_declared_is_a_warning(worker):
     edited = (
         worker.build("gfx1100", COPY).files["program.s"].replace(b"s_endpgm", b"v_mov_b32 v40, 0\ns_endpgm")

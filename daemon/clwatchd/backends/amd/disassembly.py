@@ -84,17 +84,15 @@ def _name_addresses(code: CodeObject, function: Symbol, body: dict[int, Instruct
         if not target or low not in body:
             continue
         symbol, offset = target
-        before = range(low, max(function.address, low - 5 * _WORD), -_WORD)
-        origin = next((a for a in before if a - _WORD in body and "getpc" in body[a - _WORD].opcode), low)
-        if symbol is function and offset:
-            distance = f"({_label(symbol.address + offset)}-{_label(origin)})"
-            halves = (f"{distance}&4294967295", f"{distance}>>32")
-        else:
-            addend = offset + low - origin
-            halves = (f"{symbol.name}@rel32@lo+{addend + 4}", f"{symbol.name}@rel32@hi+{addend + 12}")
-        for address, half in zip((low, low + 2 * _WORD), halves, strict=True):
-            if address in body and body[address].opcode.startswith("s_add"):
-                body[address] = replace(body[address], operands=_with_last(body[address].operands, half))
+        near = [a for a in range(low - 5 * _WORD, low + 6 * _WORD, _WORD) if a in body]
+        origin = max((a + _WORD for a in near if a < low and "getpc" in body[a].opcode), default=low)
+        high = [a for a in near if a > low and body[a].opcode in ("s_addc_u32", "s_add_co_ci_u32")]
+        for address, half, part in zip([low, *high], ("lo", "hi"), ("&4294967295", ">>32"), strict=False):
+            if symbol is function and offset:
+                operand = f"({_label(symbol.address + offset)}-{_label(origin)}){part}"
+            else:
+                operand = f"{symbol.name}@rel32@{half}+{offset + address + _WORD - origin}"
+            body[address] = replace(body[address], operands=_with_last(body[address].operands, operand))
 
 
 def _with_last(operands: str, last: str) -> str:

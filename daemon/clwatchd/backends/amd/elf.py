@@ -17,10 +17,12 @@ from clwatch.protocol.record import Record, digest
 from clwatchd.backends.amd.chips import chip
 
 _NT_AMDGPU_METADATA = "32"
+_NAMED = ("STT_FUNC", "STT_OBJECT")
 _SHF_ALLOC, _SHF_EXECINSTR = 2, 4
 _PADDING = {0, 0xBF800000, 0xBF9F0000}  # nothing, s_nop and s_code_end
 _GETPC = {6: 0x1F, 7: 0x1F, 8: 0x1C, 9: 0x1C, 10: 0x1F}  # s_getpc_b64's opcode by generation; 0x47 since
-_ENTRY_OFFSET = slice(16, 24)  # in a kernel's descriptor
+_ENTRY_OFFSET, _RESOURCES = slice(16, 24), slice(48, 52)  # in a kernel's descriptor
+_SCALAR_BLOCKS = 0xF << 6
 
 
 class CodeObjectError(ValueError):
@@ -87,7 +89,6 @@ class CodeObject:
         self.chip = found
         self.kernels = self._note.kernels
         self.symbols = {symbol.name: symbol for symbol in self._ordered}
-        self._starts = [symbol.address for symbol in self._ordered]
         self._getpc = re.compile(b"\x00%b[\x80-\xff]\xbe" % re.escape(bytes([_GETPC.get(found.major, 0x47)])))
         for kernel in self.kernels:
             if not {kernel.symbol, kernel.function} <= self.symbols.keys():
@@ -126,6 +127,9 @@ class CodeObject:
         Distances to other symbols are hashed as where they lead. If one is in doubt, so is everything.
         """
         descriptor = bytearray(self.symbols[kernel.symbol].content)
+        if self.chip.major >= 10:  # unused here, and LLVM's assembler and compiler fill it differently
+            resources = int.from_bytes(descriptor[_RESOURCES], "little") & ~_SCALAR_BLOCKS
+            descriptor[_RESOURCES] = resources.to_bytes(4, "little")
         descriptor[_ENTRY_OFFSET] = b""
         parts: list[object] = [self.chip.processor, descriptor, self._note.printf]
         reached = self.reached(kernel)
@@ -165,19 +169,20 @@ class CodeObject:
         self._note = msgspec.msgpack.decode(notes[0], type=_Note)
         tables = [section for section in sections if isinstance(section, SymbolTableSection)]
         entries = max(tables, key=SymbolTableSection.num_symbols).iter_symbols() if tables else ()
-        self._ordered: list[Symbol] = []
+        defined = [e for e in entries if e["st_shndx"] in contents and e["st_info"]["type"] in _NAMED]
+        defined.sort(key=lambda entry: entry["st_value"])
+        self._starts = [entry["st_value"] for entry in defined]
+        self._ordered = []
         code = {i: bytearray(contents[i]) for i in contents if sections[i]["sh_flags"] & _SHF_EXECINSTR}
-        for entry in entries:
-            index, kind = entry["st_shndx"], entry["st_info"]["type"]
-            if index in contents and kind in ("STT_FUNC", "STT_OBJECT"):
-                start = entry["st_value"] - sections[index]["sh_addr"]
-                # Assembly by hand may give no .size.
-                span = slice(start, start + entry["st_size"] if entry["st_size"] else None)
-                self._ordered.append(
-                    Symbol(entry.name, entry["st_value"], contents[index][span], index in code)
-                )
-                if index in code:
-                    code[index][span] = bytes(len(contents[index][span]))
-        self._ordered.sort(key=lambda symbol: symbol.address)
+        for entry in defined:
+            index, address, size = entry["st_shndx"], entry["st_value"], entry["st_size"]
+            if not size:  # assembly by hand may give no .size
+                following = bisect.bisect_right(self._starts, address)
+                size = self._starts[following] - address if following < len(defined) else len(self.data)
+            start = address - sections[index]["sh_addr"]
+            content = contents[index][start : start + size]
+            self._ordered.append(Symbol(entry.name, address, content, index in code))
+            if index in code:
+                code[index][start : start + size] = bytes(len(content))
         words = (array.array("I", rest[: len(rest) // 4 * 4]) for rest in code.values())
         self._stray_code = not all(_PADDING.issuperset(rest) for rest in words)

@@ -62,10 +62,6 @@ def undefined_functions(text: bytes) -> set[str]:
     return {name.decode() for name in _DECLARED.findall(text)}
 
 
-def uses_outside_variables(text: bytes) -> bool:
-    return b" = external " in text
-
-
 def functions_from_outside(text: bytes, assembly: bytes) -> int:
     """How many of the assembly's functions the IR does not define."""
     emitted = re.findall(rb"\n\t\.type\t([^\n]+),@function", assembly)

@@ -18,8 +18,9 @@ from clwatchd.backends.amd.comgr import Action, Comgr
 
 _KEPT = 256  # libraries; enough for every chip under a few sets of options
 _MOST_NAMES = 2000  # beyond this, carrying other programs' built-ins costs more than it saves
-_DEFINITION = re.compile(rb"\ndefine [^@\n]*@([^(]+)\(.*?\n}\n", re.DOTALL)
-_WAS_PUBLIC = re.compile(rb"\ndefine internal (?=[^@\n]*@_(?!ZL))")
+_DEFINITION = re.compile(rb"(?ms)^(?:define [^@\n]*@(?!\d)([^(]+)\(.*?^}|@(\w+) = [\w ]*\balias [^\n]*)\n")
+"""A function or an alias: `bitselect` for uint is an alias of that for int. Numbered ones cannot move."""
+_WAS_PUBLIC = re.compile(rb"(?m)^(define (?=[^@\n]*@_(?!ZL))|@_\w+ = (?=[\w ]*\balias ))internal ")
 
 _COMMON = {
     "get_global_id get_local_id get_group_id get_global_size get_local_size get_num_groups barrier": "j",
@@ -70,8 +71,7 @@ class Libraries:
         if linked is None:
             return None
         # Linking made the functions private to the stub.
-        text = _WAS_PUBLIC.sub(b"\ndefine linkonce_odr ", linked)
-        named = sorted((m[1], m[0]) for m in _DEFINITION.finditer(text) if not m[1].isdigit())
-        rest = _DEFINITION.sub(lambda m: m[0] if m[1].isdigit() else b"\n", text)
-        text = rest + b"".join(definition for _, definition in named)
+        text = _WAS_PUBLIC.sub(rb"\1linkonce_odr ", linked)
+        named = sorted((match[1] or match[2], match[0]) for match in _DEFINITION.finditer(text))
+        text = _DEFINITION.sub(b"", text) + b"".join(definition for _, definition in named)
         return self._comgr.run(Action.COMPILE, processor, "stub.ll", text, ["-x", "ir", *as_it_is]).output

@@ -23,18 +23,28 @@ _NO_OVERLOAD_FITS = re.compile(
 
 def build(steps: Steps, declarations: Declarations, libraries: Libraries | None) -> Build:
     """With the whole device library, as the driver does it, unless `libraries` can give the same sooner."""
-    if libraries:
-        text = _front_end(steps, declarations, with_library=False)
-        needed = ir.undefined_functions(text)
-        library = libraries.covering(needed, steps.processor, steps.options.front_end)
-        if library and not ir.uses_outside_variables(text):
-            assembly = steps.generate(text, library)
-            # Where two of the library's functions were not inlined, only the whole library tells their order.
-            if ir.functions_from_outside(text, assembly) < 2:
-                return finish(steps, text, assembly, ir.definitions(text))
-        steps.log = ""
+    if libraries and (built := _with_pruned_library(steps, declarations, libraries)):
+        return built
+    steps.log = ""
     text = _front_end(steps, declarations, with_library=True)
     return finish(steps, text, steps.generate(text, None), ir.definitions(text))
+
+
+def _with_pruned_library(steps: Steps, declarations: Declarations, libraries: Libraries) -> Build | None:
+    """None where only the whole library can tell the result."""
+    text = _front_end(steps, declarations, with_library=False)
+    library = libraries.covering(ir.undefined_functions(text), steps.processor, steps.options.front_end)
+    if not library:
+        return None
+    assembly = steps.generate(text, library)
+    if ir.functions_from_outside(text, assembly) > 1:  # not inlined, and in another order than the driver's
+        return None
+    try:
+        return finish(steps, text, assembly, ir.definitions(text))
+    except Refused:
+        if "error: undefined symbol" in steps.log:  # which may be one of the library's variables
+            return None
+        raise
 
 
 def finish(steps: Steps, text: bytes, assembly: bytes, places: dict[str, ir.Definition]) -> Build:
