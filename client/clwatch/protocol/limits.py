@@ -14,3 +14,6 @@ CHUNK_BYTES = 2 * MIB  # of file content in one message
 LOG_BYTES = MIB
 DIAGNOSTICS = 1000
 RESULT_BYTES = 1024 * MIB
+REVISIONS = 1000  # kept in the history of each program, target and variant
+PROJECTS = 1000  # pushed over one connection
+CONNECTIONS = 200  # of one person

@@ -106,6 +106,8 @@ class Refused(Message):
     """Ends the conversation."""
 
     problem: Problem
+    again: bool = False
+    """Whether a new connection may fare better."""
 
 
 class ProjectState(Record):

@@ -5,6 +5,9 @@ import shlex
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import Annotated
+
+from msgspec import Meta
 
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.launch import Runs
@@ -33,11 +36,19 @@ class ProgramTable(Runs):
     target: dict[str, TargetTable] = {}
 
 
+class Timeouts(Table):
+    """Seconds for which a worker may be silent before it is killed."""
+
+    build: Annotated[float, Meta(gt=0)] = 300
+    run: Annotated[float, Meta(gt=0)] = 10
+
+
 class Config(TargetTable):
     format: int = 1
     targets: tuple[str, ...] = ("devices",)
     hosts: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    timeouts: Timeouts = Timeouts()
     target: dict[str, TargetTable] = {}
     programs: dict[str, ProgramTable] = {}
 
@@ -101,6 +112,8 @@ def flags_for(
     for layer in _layers(config, request, tables, labels):
         plain, own_defines, own_dirs = split_options(layer.options)
         options += plain
+        # The command line's -I are relative to the current folder, and are in its `include` already.
+        own_dirs = () if layer is request.flags else own_dirs
         include_dirs[:0] = map(posixpath.normpath, (*own_dirs, *layer.include))
         where += layer.where
         for name, value in (*own_defines, *layer.defines.items()):

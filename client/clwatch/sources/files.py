@@ -3,14 +3,17 @@
 import os
 import stat
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
 from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
+from clwatch.protocol.record import Record
 
-OUT_MARKER = ".clwatch-mirror"
+MIRROR_FOLDER = ".clwatch"
+MIRRORED_HOSTS = f"{MIRROR_FOLDER}/hosts"
+"""Names the folders beside it that hold results, and so are never sources."""
 _RACY_NS = 2_000_000_000
 
 
@@ -18,16 +21,20 @@ class Unreadable(UsageError):
     """The file is there, but cannot or may not be read."""
 
 
-class Fence:
+class Fence(Record):
     """The folders whose files may be read. Checked after symbolic links are resolved."""
 
-    def __init__(self, folders: list[Path], reason: str) -> None:
-        self._folders = [Path(os.path.realpath(folder)) for folder in folders]
-        self.reason = reason
+    folders: tuple[Path, ...]
+    reason: str
+    """Completes "this file is ..."."""
+
+    @staticmethod
+    def around(folders: Iterable[str | Path], reason: str) -> "Fence":
+        return Fence(tuple(Path(os.path.realpath(folder)) for folder in folders), reason)
 
     def admits(self, path: str | Path) -> bool:
         real = Path(os.path.realpath(path))
-        return any(real.is_relative_to(folder) for folder in self._folders)
+        return any(real.is_relative_to(folder) for folder in self.folders)
 
 
 class Files(Protocol):

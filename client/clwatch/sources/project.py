@@ -1,7 +1,7 @@
 """One project's snapshots, each made with as little reading as the change allows."""
 
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,21 +9,36 @@ from msgspec.structs import replace
 from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import sha256
-from clwatch.protocol.settings import CONFIG_NAME, Request
+from clwatch.protocol.settings import CONFIG_NAME, Config, Request
 from clwatch.protocol.snapshot import Problem, Snapshot
 from clwatch.sources import git
+from clwatch.sources.config import read_config
 from clwatch.sources.files import Disk, Fence, Files, Unreadable
 from clwatch.sources.scan import Scan, look, source_content
+
+Fencing = Callable[[Path, Config | None], Fence | None]
+"""A project's fence, which may depend on the hosts that its configuration names. With None, the fence
+for reading the configuration itself."""
+
+
+def unfenced(root: Path, config: Config | None) -> None:
+    return None
 
 
 class Project:
     def __init__(
-        self, root: Path, request: Request, fence: Fence | None, name: str = "", files: Files | None = None
+        self,
+        root: Path,
+        request: Request,
+        fencing: Fencing = unfenced,
+        name: str = "",
+        files: Callable[[Path, Fence | None], Files] = Disk,
     ) -> None:
-        self.root, self.request, self.fence = root, request, fence
-        self._files = files or Disk(root, fence)
+        self.root, self.request, self._fencing, self._open = root, request, fencing, files
+        self._fence = fencing(root, None)
+        self._files = files(root, self._fence)
         self._repository = git.repository(root)
-        self.scan = Scan(root, request, self._files, {})
+        self.scan = Scan(root, request, Config(), self._files, {})
         self.snapshot = Snapshot(root.as_posix(), name or root.name or "root", request, scanned=False)
         self._data: dict[str, tuple[Hashable, str]] = {}
         self._path_of: dict[str, str] = {}
@@ -36,19 +51,24 @@ class Project:
             root = self.root / folder
             include = (os.path.relpath(self.root / path, root) for path in self.request.flags.include)
             flags = replace(self.request.flags, include=tuple(Path(path).as_posix() for path in include))
-            yield Project(root, replace(self.request, paths=(".",), flags=flags), self.fence)
+            yield Project(root, replace(self.request, paths=(".",), flags=flags), self._fencing)
 
     def looked_for(self) -> list[str]:
         """Every path whose creation, change or removal could change the snapshot."""
-        return [*self.scan.seen, *self._data]
+        return [CONFIG_NAME, *self.scan.seen, *self._data]
 
     def forget_folder(self) -> None:
         """The project's folder was removed. One that stands there now is another."""
         self._home = None
 
     def rescan(self) -> Snapshot:
-        scan = Scan(self.root, self.request, self._files, self.scan.seen)
+        scan = self.scan
         try:
+            config = self._read_config()
+            if (fence := self._fencing(self.root, config)) != self._fence:
+                self._fence, self._files = fence, self._open(self.root, fence)
+                self.scan.seen, self._data, self._baseline = {}, {}, None
+            scan = Scan(self.root, self.request, config, self._files, self.scan.seen)
             scan.run()
             self._check_present(scan)
             baseline = self._take_baseline()
@@ -79,7 +99,7 @@ class Project:
         scan, fresh = self.scan, {}
         for path in paths:
             before = scan.seen.get(path)
-            if not (before and self.snapshot.scanned) or path == CONFIG_NAME or path in self._data:
+            if not (before and self.snapshot.scanned) or path in self._data:
                 return self.rescan()
             now = look(self._files, path, replace(before, stamp=None))
             if not now or (now.mentions, now.target) != (before.mentions, before.target):
@@ -107,6 +127,12 @@ class Project:
         if content is not None and sha256(content) == blob:
             return content
         return self._baseline.content(blob) if self._baseline else None
+
+    def _read_config(self) -> Config:
+        files = self._open(self.root, self._fencing(self.root, None))
+        if files.stamp(CONFIG_NAME) is None:
+            return Config()
+        return read_config(files.read(CONFIG_NAME), str(self.root / CONFIG_NAME))
 
     def _check_present(self, scan: Scan) -> None:
         """Tells a folder whose last kernel was deleted from one that vanished, or an empty mount point."""
@@ -142,9 +168,9 @@ class Project:
     def _take_baseline(self) -> Snapshot | None:
         """Taken once: a baseline that moved with its branch would hide the losses that it is there to show."""
         if self.request.baseline and not self._baseline:
-            revision = git.GitRevision(self.root, self.request.baseline, self.fence)
+            revision = git.GitRevision(self.root, self.request.baseline, self._fence)
             request = replace(self.request, baseline=None, run=False)
-            self._baseline = Project(self.root, request, self.fence, files=revision)
+            self._baseline = Project(self.root, request, files=lambda *_: revision)
             self._baseline.rescan()
         return self._baseline.snapshot if self._baseline else None
 

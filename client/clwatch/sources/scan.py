@@ -11,8 +11,7 @@ from clwatch.protocol.record import Record, sha256
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request
 from clwatch.protocol.snapshot import Problem, Program
 from clwatch.sources import languages
-from clwatch.sources.config import read_config
-from clwatch.sources.files import OUT_MARKER, Files, Unreadable
+from clwatch.sources.files import MIRROR_FOLDER, MIRRORED_HOSTS, Files, Unreadable
 from clwatch.sources.includes import Mentions, mentions
 from clwatch.sources.languages import ASSEMBLY, HEADERS, SOURCES, suffix
 
@@ -52,7 +51,9 @@ def look(files: Files, path: str, before: Seen | None) -> Seen | None:
 class Scan:
     """A *path* is spelt as an include spelt it, since `link/..` is not `.`; a *name* is its normal form."""
 
-    def __init__(self, root: Path, request: Request, files: Files, before: dict[str, Seen | None]) -> None:
+    def __init__(
+        self, root: Path, request: Request, config: Config, files: Files, before: dict[str, Seen | None]
+    ) -> None:
         self._root, self._request, self._files, self._before = root, request, files, before
         self.seen: dict[str, Seen | None] = {}
         """Every path that was looked for, found or not."""
@@ -64,15 +65,13 @@ class Scan:
         """Folders that are projects of their own."""
         self.problems: list[Problem] = []
         self.programs: dict[str, Program] = {}
-        self.config = Config()
+        self.config = config
         self._included: set[str] = set()
         self._direct: dict[tuple[str, tuple[str, ...]], list[str]] = {}
         self._pooled: set[object] = set()
         self._bytes = 0
 
     def run(self) -> None:
-        if self._look(CONFIG_NAME):
-            self.config = read_config(self._files.read(CONFIG_NAME), str(self._root / CONFIG_NAME))
         joined = {name: table.sources for name, table in self.config.programs.items() if table.sources}
         parts = {posixpath.normpath(source) for sources in joined.values() for source in sources}
         for name, sources in joined.items():
@@ -107,14 +106,15 @@ class Scan:
 
     def _walk(self, folder: str, *, selecting: bool) -> Iterator[str]:
         files, folders = self._files.entries(folder) or ([], [])
-        if OUT_MARKER in folders or "pyvenv.cfg" in files:
+        if "pyvenv.cfg" in files and folder != ".":
             return
         if selecting and CONFIG_NAME in files and folder != ".":
             self.nested.append(folder)
             return
         prefix = "" if folder == "." else folder + "/"
         yield from (prefix + name for name in sorted(files) if self._wanted(prefix, name, selecting))
-        for name in sorted(folders):
+        mirrored = self._files.entries(prefix + MIRRORED_HOSTS) if MIRROR_FOLDER in folders else None
+        for name in sorted(set(folders).difference(mirrored[0] if mirrored else ())):
             if self._wanted(prefix, name, selecting, is_folder=True):
                 yield from self._walk(prefix + name, selecting=selecting)
         self.folders[folder] = all(self.folders.get(prefix + name) for name in folders)

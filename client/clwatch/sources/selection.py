@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.settings import CONFIG_NAME, Request
-from clwatch.sources.files import OUT_MARKER, Fence
+from clwatch.sources.files import Fence
 from clwatch.sources.languages import HEADERS, suffix
 from clwatch.sources.project import Project
 
@@ -29,8 +29,6 @@ def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
     real = folder if path.is_dir() else folder / path.name
     if str(real) != str(real).encode(errors="replace").decode():
         raise UsageError(f"{str(real)!a}: the name is not UTF-8; rename it")
-    if any(os.path.isdir(parent / OUT_MARKER) for parent in (folder, *folder.parents)):
-        raise UsageError(f"{path} is in a folder of results; `clwatch edit` copies assembly out of one")
     root = project_root(folder)
     return root, real.relative_to(root).as_posix()
 

@@ -14,7 +14,6 @@ from watchdog.observers.api import ObservedWatch
 from clwatch.protocol.settings import CONFIG_NAME
 from clwatch.protocol.snapshot import Snapshot
 from clwatch.sources import languages
-from clwatch.sources.files import OUT_MARKER
 from clwatch.sources.hints import KINDS, Batch, Hints
 from clwatch.sources.project import Project
 from clwatch.sources.selection import with_nested
@@ -28,7 +27,7 @@ Watch = tuple[str, bool, int]  # a folder, whether all below it too, and its ino
 
 
 class Watcher:
-    def __init__(self, tops: Sequence[Project], deliver: Callable[[Project, Snapshot], None]) -> None:
+    def __init__(self, tops: Sequence[Project], deliver: Callable[[Project, Snapshot], object]) -> None:
         self._tops, self._deliver = tops, deliver
         self._projects: list[Project] = []
         self._delivered: dict[Project, Snapshot] = {}
@@ -160,7 +159,7 @@ class Watcher:
             return True
         folder, name = os.path.split(path)
         if name.startswith(".") or (folder not in self._walked and name != CONFIG_NAME):
-            return name == OUT_MARKER
+            return False
         return is_folder or name == CONFIG_NAME or languages.is_code(name)
 
 

@@ -19,7 +19,7 @@ from clwatchd.backends import backend
 from clwatchd.backends.interface import Compiler, Toolchain
 from clwatchd.workers import artifacts
 from clwatchd.workers.confine import confine
-from clwatchd.workers.jobs import BuildJob, Built, Failed, Order, Ready, Reply, RunJob
+from clwatchd.workers.jobs import BuildJob, Built, Failed, Order, Probe, Ready, Reply, RunJob, Warm
 from clwatchd.workers.staging import Stage
 
 _PR_SET_PDEATHSIG = 1
@@ -57,11 +57,10 @@ def _serve(birth: Birth, pipe: Connection) -> Iterator[Reply]:
     os.environ["XDG_DATA_HOME"] = platformdirs.user_data_dir()
     os.environ.update(HOME=birth.scratch, TMPDIR=birth.scratch, XDG_CACHE_HOME=birth.scratch)
     try:
-        confine(birth.toolchain, scratch)
+        unconfined = confine(birth.toolchain, scratch)
         compiler = backend(birth.toolchain.backend).load(birth.toolchain, scratch)
-        yield Ready(tuple(compiler.targets()))
-        if not pipe.poll(0.05):  # a job that is already waiting warms the toolchain just as well
-            compiler.warm()
+        ready = Ready(tuple(compiler.targets()), unconfined)
+        yield ready
         stage = Stage(scratch)
         orders = msgspec.msgpack.Decoder(Order)
         while True:
@@ -72,6 +71,14 @@ def _serve(birth: Birth, pipe: Connection) -> Iterator[Reply]:
                 from clwatchd.timing.runner import run
 
                 yield from run(compiler, stage.enter(order.recipe, order.tree), order, interrupted=pipe.poll)
+            elif isinstance(order, Warm):
+                compiler.warm()
+                yield ready
+            elif isinstance(order, Probe):
+                from clwatchd.workers.probe import probe
+
+                probe(compiler, order.target)
+                yield ready
     except EOFError:
         return
     except (ClwatchError, OSError) as error:

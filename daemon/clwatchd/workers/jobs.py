@@ -64,6 +64,16 @@ class RunJob(Record, tag=True):
     """Whether the program has several. One that the device cannot run is then skipped, not an error."""
 
 
+class Warm(Record, tag=True):
+    """Asks a spare worker to pay the first job's costs now. Answered by `Ready`."""
+
+
+class Probe(Record, tag=True):
+    """Asks whether a device still does a little work. Answered by `Ready`."""
+
+    target: Target
+
+
 class Interrupt(Record, tag=True):
     """Asks the running measurement to stop soon. Ignored between jobs."""
 
@@ -72,6 +82,8 @@ class Ready(Record, tag=True):
     """A worker's first words."""
 
     targets: tuple[Target, ...]
+    unconfined: str | None = None
+    """Why the worker could not confine itself, if it could not."""
 
 
 class Built(Record, tag=True):
@@ -112,5 +124,5 @@ class Failed(Record, tag=True):
     message: str
 
 
-Order = BuildJob | RunJob | Interrupt
+Order = BuildJob | RunJob | Warm | Probe | Interrupt
 Reply = Ready | Built | Measured | Failed

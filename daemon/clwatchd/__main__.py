@@ -1,0 +1,5 @@
+import sys
+
+from clwatchd.cli import main
+
+sys.exit(main())

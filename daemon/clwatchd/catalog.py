@@ -1,0 +1,157 @@
+"""Which targets this machine has, and which toolchain serves each. A toolchain is asked only when needed."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+
+from clwatch.protocol.errors import UnavailableError, UsageError, suggest
+from clwatch.protocol.record import Record
+from clwatch.protocol.target import Target
+from clwatchd import backends, toolchain
+from clwatchd.backends.interface import Toolchain
+from clwatchd.owners import LOCAL
+from clwatchd.workers.jobs import Ready
+from clwatchd.workers.pool import Crew, Pool
+from clwatchd.workers.process import Gave, WorkerError
+
+_GROUPS = {"devices": ("cpu", "gpu", "accelerator"), "gpu": ("gpu",)}
+_ASK_AGAIN_SECONDS = 5
+
+
+class Offer(Record):
+    name: str
+    """The target's own, with a number after it where an earlier driver has one of that name."""
+    target: Target
+    toolchain: Toolchain
+
+
+class Catalog:
+    def __init__(self, pool: Pool, *, may_fetch: bool) -> None:
+        self._pool, self._may_fetch = pool, may_fetch
+        self._located: dict[str, tuple[float, list[Toolchain]]] = {}
+        self._probes: dict[Toolchain, asyncio.Task[None]] = {}
+        self._targets: dict[Toolchain, tuple[Target, ...]] = {}
+        self._gaps: dict[Toolchain, str] = {}
+        self._fetching: asyncio.Task[None] | None = None
+        self.activity = ""
+        self.on_activity: Callable[[], None] = lambda: None
+        self.on_change: Callable[[], None] = lambda: None
+        pool.on_ready = self._note
+
+    async def resolve(self, name: str) -> list[Offer]:
+        """Raises UsageError for a name that is no target, and UnavailableError for one that cannot be had."""
+        name = name.strip().lower()
+        family = next((one for one in backends.OFFLINE if backends.backend(one).claims(name)), backends.LIVE)
+        if found := await self._find(family, name) or await self._find(family, name, again=True):
+            return found
+        helps = backends.backend(family).EMBEDDED and (family != backends.LIVE or name in ("devices", "cpu"))
+        if helps and not toolchain.installed():
+            await self._fetch(name)
+            if found := await self._find(family, name):
+                return found
+        raise await self._explain(family, name)
+
+    async def everything(self) -> tuple[list[Offer], list[str]]:
+        families = (backends.LIVE, *backends.OFFLINE)
+        found = await asyncio.gather(*(self._offers(family, again=True) for family in families))
+        gaps = list(self._gaps.values())
+        for family, offers in zip(families, found, strict=True):
+            if not offers:
+                gaps.append(f"no {family} target is available: install {backends.backend(family).INSTALL}")
+        return [offer for offers in found for offer in offers], gaps
+
+    def known_devices(self) -> list[Offer]:
+        return self._merged(self._located.get(backends.LIVE, (0, []))[1])
+
+    async def _find(self, family: str, name: str, again: bool = False) -> list[Offer]:
+        offers = await self._offers(family, again)
+        if name in _GROUPS:
+            return [offer for offer in offers if offer.target.kind in _GROUPS[name]]
+        return [offer for offer in offers if name in (offer.name, *offer.target.aliases)][:1]
+
+    async def _offers(self, family: str, again: bool) -> list[Offer]:
+        """With `again`, notices what has been installed or mended since the last look."""
+        when, toolchains = self._located.get(family, (None, []))
+        if when is None or (again and time.monotonic() - when > _ASK_AGAIN_SECONDS):
+            toolchains = await asyncio.to_thread(backends.backend(family).locate)
+            self._located[family] = (time.monotonic(), toolchains)
+            for one in toolchains:
+                if one not in self._probes or (self._probes[one].done() and not self._targets.get(one)):
+                    self._probes[one] = asyncio.create_task(self._probe(one))
+        if pending := [self._probes[one] for one in toolchains if not self._probes[one].done()]:
+            await asyncio.wait(pending)
+        return self._merged(toolchains)
+
+    def _merged(self, toolchains: list[Toolchain]) -> list[Offer]:
+        offers: dict[str, Offer] = {}
+        for one in toolchains:
+            for target in self._targets.get(one, ()):
+                name, number = target.name, 1
+                while name in offers and target.live and one.origin == "system":
+                    name = f"{target.name}-{(number := number + 1)}"
+                offers.setdefault(name, Offer(name, target, one))
+        return list(offers.values())
+
+    async def _probe(self, one: Toolchain) -> None:
+        try:
+            async with self._pool.borrow(Crew(LOCAL, one, "build"), cold=True) as worker:
+                if not worker.ready.targets:
+                    worker.kill()
+            self._gaps.pop(one, None)
+        except (WorkerError, OSError) as error:
+            self._gaps[one] = str(error) if isinstance(error, Gave) else f"loading {one.location}: {error}"
+
+    def _note(self, one: Toolchain, ready: Ready) -> None:
+        """Every new worker tells what it found, so an upgraded driver never answers under its old name."""
+        known, self._targets[one] = self._targets.get(one), ready.targets
+        if known and known != ready.targets:
+            self._pool.retire(one)
+            self.on_change()
+
+    async def _explain(self, family: str, name: str) -> UsageError | UnavailableError:
+        backend = backends.backend(family)
+        gaps = "".join(f"; {gap}" for one, gap in self._gaps.items() if one.backend == family)
+        if name in (*_GROUPS, "cpu"):
+            kind = {"devices": "", "gpu": "GPU ", "cpu": "CPU "}[name]
+            return UnavailableError(f"no OpenCL {kind}device was found{gaps}; install {backend.INSTALL}")
+        offers = await self._offers(family, again=False)
+        if family == backends.LIVE:
+            offers, _ = await self.everything()
+        elif not offers:
+            return UnavailableError(f"the target {name} needs a toolchain{gaps}; install {backend.INSTALL}")
+        known = [label for offer in offers for label in (offer.name, *offer.target.aliases)]
+        hint = suggest(name, [*_GROUPS, *known]) or "; `clwatch targets` lists them"
+        return UsageError(f"there is no target {name!r}{hint}")
+
+    async def _fetch(self, name: str) -> None:
+        if not self._may_fetch:
+            raise UnavailableError(
+                f"the target {name} needs the embedded toolchain, and a service never downloads: "
+                "its administrator must run `clwatchd toolchain install` as the service's user"
+            )
+        if not self._fetching or self._fetching.done():
+            self._fetching = asyncio.create_task(self._install())
+        await asyncio.shield(self._fetching)
+
+    async def _install(self) -> None:
+        """In a process of its own, which takes the package index's memory away with it."""
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-u", "-m", "clwatchd", "toolchain", "install"),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        assert process.stdout
+        try:
+            async for line in process.stdout:
+                self.activity = line.decode(errors="replace").strip()
+                self.on_activity()
+            if await process.wait():
+                raise UnavailableError(self.activity.removeprefix("clwatchd: "))
+            self._located.clear()
+        finally:
+            if process.returncode is None:
+                process.kill()
+            self.activity = ""
+            self.on_activity()

@@ -1,0 +1,199 @@
+"""The daemon's life: start, upkeep, reload and stop."""
+
+import asyncio
+import itertools
+import logging
+import os
+import secrets
+import signal
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from clwatch.protocol import limits
+from clwatch.protocol import messages as m
+from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.record import Record
+from clwatch.protocol.report import Slot
+from clwatchd import owners, served
+from clwatchd.config import DaemonConfig, read_daemon_config
+from clwatchd.net.keys import Keys
+from clwatchd.net.server import Server
+from clwatchd.project import Project
+from clwatchd.service import Supervisor
+from clwatchd.timing import turns
+from clwatchd.workers.pool import Crew
+from clwatchd.workshop import Workshop
+
+log = logging.getLogger(__name__)
+
+
+class Options(Record):
+    folders: tuple[Path, ...]
+    config_file: Path | None
+    idle_seconds: float | None
+    """For an on-demand daemon: how long it outlives its last client."""
+
+
+class Daemon:
+    def __init__(self, options: Options, config: DaemonConfig, scratch: Path) -> None:
+        self._options = options
+        self.epoch = secrets.token_hex(8)
+        self.workshop = Workshop(config, config.state, scratch, may_fetch=options.config_file is None)
+        self.served = served.Served(self.workshop.bench(owners.LOCAL), self._served_changed)
+        self._server = Server(self, Keys(config.state))
+        self._supervisor = Supervisor()
+        self._started = self._last_client = time.monotonic()
+        self._stopping = asyncio.Event()
+        self._reloading = asyncio.Lock()
+        self._logged: dict[Project, m.ProjectState] = {}
+        self.workshop.catalog.on_change = self._replan
+        self.workshop.catalog.on_activity = self._announce
+
+    async def run(self, socket: Path | None) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self.stop)
+        loop.add_signal_handler(signal.SIGINT, self.stop)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                loop.add_signal_handler(signal.SIGHUP, lambda: tasks.create_task(self._reload()))
+                upkeep = [tasks.create_task(self._beat()), tasks.create_task(self._tidy())]
+                await self._apply(self.workshop.config)
+                if socket:
+                    self._server.listen_locally(socket)
+                log.info("%s is ready: %s", self.workshop.config.name, self._summary())
+                self._supervisor.ready()
+                await self._stopping.wait()
+                for task in upkeep:
+                    task.cancel()
+        except* ClwatchError as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            self._supervisor.stopping()
+            await self.served.stop_watching()
+            await self._server.close()
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+            await self.workshop.close()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def status(self, visible: list[Project]) -> m.Status:
+        workshop = self.workshop
+        devices = (
+            m.DeviceState(
+                offer.name,
+                turns.holder(offer.target.device or offer.name),
+                workshop.devices.set_aside.get(offer.target.device),
+            )
+            for offer in workshop.catalog.known_devices()
+        )
+        return m.Status(
+            os.getpid(),
+            time.monotonic() - self._started,
+            len(self._server.sessions),
+            len(workshop.pool),
+            *workshop.scheduler.load,
+            builds=sum(bench.builder.builds for bench in workshop.benches.values()),
+            cache_hits=sum(bench.builder.cache_hits for bench in workshop.benches.values()),
+            projects=tuple(project.state() for project in visible),
+            devices=tuple(devices),
+        )
+
+    async def _apply(self, config: DaemonConfig) -> None:
+        """What can fail comes first, so that a bad configuration changes nothing."""
+        folders = served.own_folders(list(self._options.folders))
+        folders += (served.listed_folder(name, table) for name, table in config.projects.items())
+        self._server.listen(config.listen)
+        self.workshop.config = config
+        await self.served.watch(folders)
+
+    async def _reload(self) -> None:
+        async with self._reloading:
+            self._supervisor.reloading()
+            try:
+                old, file = self.workshop.config, self._options.config_file
+                config = read_daemon_config(file) if file else old
+                if (config.state_dir, config.jobs) != (old.state_dir, old.jobs):
+                    log.warning("`state_dir` and `jobs` keep their values until a restart")
+                await self._apply(replace(config, state_dir=old.state_dir, jobs=old.jobs))
+                self._replan()
+                log.info("reloaded: %s", self._summary())
+            except ClwatchError as error:
+                log.error("keeping the old configuration: %s", error)
+            self._supervisor.ready()
+
+    async def _beat(self) -> None:
+        while True:
+            self._server.beat()
+            self._supervisor.alive(self._summary())
+            if self._server.sessions:
+                self._last_client = time.monotonic()
+            elif time.monotonic() - self._last_client > (self._options.idle_seconds or float("inf")):
+                self.stop()
+            await asyncio.sleep(min(m.BEAT_SECONDS, self._supervisor.interval))
+
+    async def _tidy(self) -> None:
+        while True:
+            await asyncio.sleep(m.BEAT_SECONDS)
+            self.workshop.pool.reap(self._is_wanted)
+            for owner, bench in list(self.workshop.benches.items()):
+                cache_bytes = self.workshop.config.limits.cache_mib * limits.MIB
+                await bench.store.collect(cache_bytes, self._published(owner))
+
+    def _published(self, owner: str) -> Iterator[str]:
+        mine = (project for project in self._projects() if project.bench.owner == owner)
+        yield from itertools.chain.from_iterable(project.blobs() for project in mine)
+
+    def _is_wanted(self, crew: Crew) -> bool:
+        return any(
+            one.bench.owner == crew.owner and crew.toolchain in one.toolchains for one in self._projects()
+        )
+
+    def _projects(self) -> list[Project]:
+        pushed = (
+            project for session in self._server.sessions.values() for project in session.pushed.values()
+        )
+        return [*self.served.projects.values(), *pushed]
+
+    def _replan(self) -> None:
+        for project in self._projects():
+            project.replan()
+
+    def _announce(self) -> None:
+        if self.workshop.catalog.activity:
+            log.info("%s", self.workshop.catalog.activity)
+        for project in self._projects():
+            project.tell(None)
+
+    def _served_changed(self) -> None:
+        for project in self.served.projects.values():
+            project.listeners.add(self._log_progress)
+        for session in list(self._server.sessions.values()):
+            session.follow_served()
+
+    def _log_progress(self, project: Project, slot: Slot | None) -> None:
+        state = project.state()
+        fields = {"CLWATCH_PROJECT": state.name}
+        if slot and (report := project.reports[slot]).status != "partial" and not report.cached:
+            fields |= {
+                "CLWATCH_PROGRAM": slot.program,
+                "CLWATCH_TARGET": slot.label,
+                "CLWATCH_STATUS": report.status,
+            }
+            log.info("%s: %s for %s: %s", state.name, slot.program, slot.label, report.status, extra=fields)
+        elif not slot and state.problems != self._logged.get(project, replace(state, problems=())).problems:
+            self._logged[project] = state
+            for problem in state.problems:
+                log.error("%s", problem.message, extra=fields)
+
+    def _summary(self) -> str:
+        running, queued = self.workshop.scheduler.load
+        aside = len(self.workshop.devices.set_aside)
+        return (
+            f"{len(self.served.projects)} projects, {len(self._server.sessions)} clients, "
+            f"{running} jobs running, {queued} queued" + (f", {aside} devices set aside" if aside else "")
+        )

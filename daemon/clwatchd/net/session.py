@@ -1,0 +1,198 @@
+"""One client's conversation with the daemon. Knows nothing of sockets."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+import msgspec
+
+from clwatch.protocol import delta, limits
+from clwatch.protocol import messages as m
+from clwatch.protocol.codec import ProtocolError
+from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
+from clwatch.protocol.snapshot import Problem
+from clwatch.protocol.transfer import Receiver, Sender
+from clwatch.protocol.version import RELEASE
+from clwatchd import owners
+from clwatchd.net.feed import Feed
+from clwatchd.net.keys import Person
+from clwatchd.project import Project
+from clwatchd.served import Served
+from clwatchd.store.blobs import Blobs
+from clwatchd.workshop import Workshop
+
+
+class Host(Protocol):
+    """What a session needs of the daemon."""
+
+    epoch: str
+    workshop: Workshop
+    served: Served
+
+    def status(self, visible: list[Project]) -> m.Status: ...
+    def stop(self) -> None: ...
+
+
+class Session:
+    def __init__(self, host: Host, person: Person | None, send: Callable[[m.Message], None]) -> None:
+        """`person` is None on the local socket."""
+        self._host, self.person, self._send = host, person, send
+        self._bench = host.workshop.bench(owners.person(person.name) if person else owners.LOCAL)
+        self.pushed: dict[str, Project] = {}
+        self.closed = False
+        self._feed = Feed(self._wake)
+        self._woken = False
+        self._subscribed: tuple[str, ...] | None = None
+        self._sender = Sender(self._blob)
+        self._receiver = Receiver(limits.DATA_BYTES)
+        self._arrivals: dict[str, asyncio.Event] = {}
+        self._recalled: tuple[Blobs, set[str]] = (self._bench.store.blobs, set())
+        self._answering: asyncio.Task[None] | None = None
+        role = person.role if person else "owner"
+        send(m.Welcome(host.workshop.config.name, RELEASE, host.epoch, role))
+
+    def handle(self, message: m.FromClient) -> None:
+        """Raises ClwatchError or OSError, which ends the session."""
+        match message:
+            case m.Submit():
+                self._submit(message)
+            case m.Ack():
+                self._feed.acknowledge(message.sequence)
+            case m.Want():
+                self._send(self._sender.answer(message))
+            case m.Pieces():
+                self._receive(message)
+            case m.Subscribe():
+                self._subscribed = ()
+                self.follow_served(always=True)
+            case m.AskStatus():
+                self._send(self._host.status([*self._readable(), *self.pushed.values()]))
+            case m.AskTargets() if not self._answering or self._answering.done():
+                self._answering = asyncio.create_task(self._answer_targets())
+            case m.AskHistory():
+                self._send(self._history(message))
+            case m.Stop() if not self.person:
+                self._host.stop()
+            case m.Stop():
+                raise UsageError("only the daemon's own user can stop it")
+            case _:
+                raise ProtocolError(f"{type(message).__name__} came out of turn")
+
+    def follow_served(self, always: bool = False) -> None:
+        if self._subscribed is None:
+            return
+        readable, followed = self._readable(), self._feed.projects
+        for project in set(followed) - {*readable, *self.pushed.values()}:
+            self._feed.drop(project)
+        for project in (project for project in readable if project not in followed):
+            self._feed.follow(project)
+        roots = tuple(project.snapshot.root for project in readable)
+        if always or roots != self._subscribed:
+            self._subscribed = roots
+            self._send(m.Served(roots))
+
+    def refuse(self, error: ClwatchError) -> None:
+        self._send(m.Refused(Problem.of(error)))
+        self.close()
+
+    def close(self) -> None:
+        self.closed = True
+        for project in self._feed.projects:
+            self._feed.drop(project)
+        for project in self.pushed.values():
+            project.close()
+
+    def _readable(self) -> list[Project]:
+        served, allowed = self._host.served, self.person.projects if self.person else None
+        return [
+            project
+            for root, project in served.projects.items()
+            if allowed is None or served.labels[root] in allowed
+        ]
+
+    def _submit(self, submit: m.Submit) -> None:
+        if self.person and self.person.role != "submit":
+            raise UnavailableError(
+                "this invite may only mirror; ask for one with `--role submit` to send sources"
+            )
+        project = self.pushed.get(submit.snapshot.root)
+        snapshot = delta.applied(project.snapshot if project else None, submit)
+        if not project:
+            if len(self.pushed) >= limits.PROJECTS:
+                raise UsageError(f"one command may build at most {limits.PROJECTS} projects")
+            self.pushed[snapshot.root] = project = Project(self._bench, self._supply, snapshot)
+            self._feed.follow(project)
+        for content in submit.contents:
+            self._store(content)
+        project.update(snapshot, submit.revision)
+
+    def _store(self, content: bytes) -> None:
+        most = self._host.workshop.config.limits.store_mib
+        if self.person and self._bench.store.size + len(content) > most * limits.MIB:
+            raise UsageError(f"your sources, results and history fill this host's limit of {most} MiB")
+        self._bench.store.blobs.put(content)
+
+    async def _supply(self, needed: Iterable[str]) -> None:
+        lacking = self._bench.store.blobs.lacking(needed)
+        arrivals = [self._arrivals.setdefault(blob, asyncio.Event()) for blob in lacking]
+        self._receiver.need(lacking)
+        if arrivals:
+            self._wake()
+        for arrival in arrivals:
+            await arrival.wait()
+
+    def _receive(self, pieces: m.Pieces) -> None:
+        for blob, content in self._receiver.receive(pieces):
+            if content is not None:
+                self._store(content)
+            self._arrivals.pop(blob).set()
+        self._wake()
+
+    def _blob(self, blob: str) -> bytes | None:
+        if project := self._feed.holder(blob):
+            if (content := project.bench.store.blobs.get(blob)) is None:
+                project.repair(blob)
+            return content
+        blobs, recalled = self._recalled
+        return blobs.get(blob) if blob in recalled else None
+
+    def _history(self, ask: m.AskHistory) -> m.History:
+        """The person's own, or else that of a watched project which they may read."""
+        benches = [
+            self._bench,
+            *(project.bench for project in self._readable() if project.snapshot.root == ask.root),
+        ]
+        page, size = [], 0
+        for bench in benches:
+            revisions = bench.store.history.revisions(ask.root, ask.programs, ask.before)
+            for revision in revisions:
+                page.append(revision)
+                if (size := size + len(msgspec.msgpack.encode(revision))) > limits.CHUNK_BYTES:
+                    break
+            if page:
+                break
+        named = (itertools.chain(one.sources.values(), one.report.files.values()) for one in page)
+        self._recalled = (bench.store.blobs, set(itertools.chain.from_iterable(named)))
+        return m.History(tuple(page), more=next(revisions, None) is not None)
+
+    async def _answer_targets(self) -> None:
+        offers, gaps = await self._host.workshop.catalog.everything()
+        targets = (msgspec.structs.replace(offer.target, name=offer.name, identity="") for offer in offers)
+        self._send(m.Targets(tuple(targets), tuple(gaps)))
+
+    def _wake(self) -> None:
+        """All that happens in one turn of the event loop goes out together."""
+        if not self._woken:
+            self._woken = True
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._woken = False
+        try:
+            if not self.closed and (want := self._receiver.next_want()):
+                self._send(want)
+            while not self.closed and (update := self._feed.next_update()):
+                self._send(update)
+        except ClwatchError as error:
+            self.refuse(error)

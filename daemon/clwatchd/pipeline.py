@@ -1,0 +1,203 @@
+"""One result's way from job to final report: build, compare, measure, remember."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from clwatch.protocol import limits
+from clwatch.protocol.errors import ClwatchError, UsageError
+from clwatch.protocol.record import Record
+from clwatch.protocol.report import Report
+from clwatch.protocol.settings import Timeouts
+from clwatchd import reports
+from clwatchd.builder import Supply, failure
+from clwatchd.measurer import BINARY
+from clwatchd.plan import Inputs, Job
+from clwatchd.scheduler import Ticket
+from clwatchd.store.cache import Result
+from clwatchd.store.history import Entry
+from clwatchd.workshop import Bench
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = (0.2, 2, 5, 15, 60, 300)  # the first failure is not shown, and the last wait repeats
+_DIFF_IN_THREAD_BYTES = limits.MIB // 16
+
+
+class Save(Record):
+    """What the jobs of one snapshot share."""
+
+    project: str
+    commit: str | None
+    baseline: str | None
+    timeouts: Timeouts
+    ticket: Ticket
+
+
+class Pipeline:
+    """Lives as long as its slot does, and remembers the previous good build as *this* reader saw it.
+    The history alone would not do: two clients that watch one folder would each compare with the other."""
+
+    def __init__(self, bench: Bench, supply: Supply, publish: Callable[[Report], None]) -> None:
+        self._bench, self._supply, self._publish = bench, supply, publish
+        self._blobs = bench.store.blobs
+        self._task: asyncio.Task[None] | None = None
+        self._previous: Entry | None = None
+        self._previous_timed: Entry | None = None
+        self._recalled = False
+        self._order: tuple[Job, Job | None, Save] | None = None
+        self._read: tuple[str, ...] | None = None
+
+    def is_current(self, job: Job, baseline: Job | None, timeouts: Timeouts) -> bool:
+        if not self._order or self._order[1] != baseline or self._order[2].timeouts != timeouts:
+            return False
+        old = self._order[0]
+        if self._read is not None and job.inputs.files.keys() == old.inputs.files.keys():
+            # The compiler told which files it read, so a change to any other changes nothing.
+            if any(old.inputs.files[name] != job.inputs.files[name] for name in self._read):
+                return False
+            old = replace(old, inputs=replace(old.inputs, files=job.inputs.files))
+        return old == job
+
+    def start(self, job: Job, baseline: Job | None, save: Save) -> None:
+        self._order = (job, baseline, save)
+        self.restart()
+
+    def restart(self) -> None:
+        self.cancel()
+        self._read = None
+        if self._order:
+            self._task = asyncio.create_task(self._run(*self._order))
+
+    def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def blobs(self) -> list[str]:
+        """What must stay in the store for this to carry on, beyond the snapshot's and history's."""
+        return list(self._previous_timed.data.values()) if self._previous_timed else []
+
+    async def _run(self, job: Job, baseline: Job | None, save: Save) -> None:
+        """Trouble that is not the source's fault (a full disk, a killed worker) is tried again."""
+        for attempt in range(1 << 62):
+            try:
+                await self._attempt(job, baseline, save)
+                return
+            except (ClwatchError, OSError) as error:
+                if attempt or isinstance(error, UsageError):
+                    self._fail(job, save, str(error))
+            except Exception as error:  # a fault of ours must not leave the client waiting
+                log.exception("building %s", job.slot.program)
+                self._fail(job, save, f"internal error: {error!r}")
+                return
+            await asyncio.sleep(_RETRY_SECONDS[min(attempt, len(_RETRY_SECONDS) - 1)])
+
+    async def _attempt(self, job: Job, baseline: Job | None, save: Save) -> None:
+        self._recall(job)
+        against = None if save.baseline else self._previous
+        if baseline:
+            against = await self._entry(baseline, baseline.inputs, save)
+        async with aclosing(self._stages(job, job.inputs, save)) as stages:
+            async for result in stages:
+                report = self._report(job, result, save, against)
+                if result.status == "partial":
+                    self._show(report)
+        if report.status == "error":
+            self._show(report)
+            self._read = result.read
+            return
+        if save.baseline and not against:
+            reason = f"{save.baseline} has no such program or variant, or it does not build there"
+            report = replace(report, missing=report.missing | {"baseline": reason})
+        report = await self._with_diffs(report, against)
+        files = (
+            job.inputs.files
+            if result.read is None
+            else {name: job.inputs.files[name] for name in result.read}
+        )
+        entry = Entry(report, replace(job.inputs, files=files), job.runs, job.data)
+        if job.runs and BINARY in report.files:
+            self._show(replace(report, status="partial"))
+            report = await self._measure(job, entry, against if save.baseline else self._previous_timed, save)
+            entry = replace(entry, report=report)
+        self._show(report)
+        self._read, self._previous = result.read, entry
+        self._previous_timed = entry if entry.timed else self._previous_timed
+        asyncio.get_running_loop().call_soon(self._remember, entry, save)  # after the report has gone out
+
+    async def _measure(self, job: Job, entry: Entry, previous: Entry | None, save: Save) -> Report:
+        reference = await self._entry(job, job.reference, save) if job.reference else None
+        for needed in filter(None, (entry, previous)):
+            await self._supply((*needed.inputs.files.values(), *needed.data.values()))
+        if previous and previous.inputs.recipe.target.identity != job.inputs.recipe.target.identity:
+            # Another driver's binary may not load, and its time would say nothing of the edit.
+            recipe = replace(previous.inputs.recipe, target=job.inputs.recipe.target)
+            rebuilt = await self._entry(job, replace(previous.inputs, recipe=recipe), save)
+            previous = rebuilt and replace(rebuilt, runs=previous.runs, data=previous.data)
+        findings = self._bench.measurer.measure(
+            job, entry, previous, reference, save.ticket, save.timeouts.run
+        )
+        async with aclosing(findings):
+            async for found in findings:
+                report = reports.measured(entry.report, found, self._blobs)
+                if not found.final:
+                    self._show(report)
+        if report.status == "error":
+            self._previous_timed = None  # it may be the one that hung, and must not fail every later save
+        return report
+
+    async def _entry(self, job: Job, inputs: Inputs, save: Save) -> Entry | None:
+        """Another build to compare with, if it is good."""
+        async with aclosing(self._stages(job, inputs, save)) as stages:
+            result = [stage async for stage in stages][-1]
+        report = self._report(replace(job, inputs=inputs), result, save, None)
+        return Entry(report, inputs, job.runs, job.data) if result.status == "ok" else None
+
+    async def _stages(self, job: Job, inputs: Inputs, save: Save) -> AsyncGenerator[Result, None]:
+        await self._bench.workshop.devices.require(inputs.recipe.target)
+        stages = self._bench.builder.stages(
+            inputs, job.toolchain, save.ticket, self._supply, save.timeouts.build
+        )
+        async with aclosing(stages):
+            async for result in stages:
+                yield result
+
+    async def _with_diffs(self, report: Report, against: Entry | None) -> Report:
+        pairs = reports.changed_listings(report, against.report if against else None)
+        if sum(self._blobs.size(new) for old, new in pairs.values() if old != new) < _DIFF_IN_THREAD_BYTES:
+            made = reports.diffs(pairs, self._blobs)
+        else:
+            self._show(replace(report, status="partial"))
+            made = await asyncio.to_thread(reports.diffs, pairs, self._blobs)
+        return replace(report, files=report.files | made)
+
+    def _report(self, job: Job, result: Result, save: Save, against: Entry | None) -> Report:
+        host = self._bench.workshop.config.name
+        return reports.built(job, result, host, save.project, against.report if against else None)
+
+    def _show(self, report: Report) -> None:
+        with contextlib.suppress(OSError):  # on a full disk, the news matters more than the old listings
+            report = reports.with_stale(
+                report, self._previous.report if self._previous else None, self._blobs
+            )
+        self._publish(report)
+
+    def _fail(self, job: Job, save: Save, message: str) -> None:
+        self._show(self._report(job, failure(job.inputs, message), save, None))
+
+    def _recall(self, job: Job) -> None:
+        if not self._recalled:
+            history, root = self._bench.store.history, job.inputs.root
+            self._previous = history.last(root, job.slot)
+            self._previous_timed = history.last(root, job.slot, timed=True) if job.runs else None
+            self._recalled = True
+
+    def _remember(self, entry: Entry, save: Save) -> None:
+        try:
+            self._bench.store.history.record(entry, save.commit)
+        except (OSError, ClwatchError) as error:
+            log.error("%s was not added to the history: %s", entry.report.program, error)

@@ -1,0 +1,228 @@
+"""The state of one project for one source of snapshots: a watched folder, or one client's connection."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+
+from clwatch.protocol import delta, limits
+from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
+from clwatch.protocol.messages import ProjectState
+from clwatch.protocol.report import Report, Slot
+from clwatch.protocol.snapshot import Problem, Snapshot
+from clwatchd import plan
+from clwatchd.backends.interface import Toolchain
+from clwatchd.builder import Supply
+from clwatchd.catalog import Offer
+from clwatchd.pipeline import Pipeline, Save
+from clwatchd.workshop import Bench
+
+log = logging.getLogger(__name__)
+
+Listener = Callable[["Project", Slot | None], None]
+"""Told of each new report, and with None of any other change."""
+
+_TURN_SECONDS = 0.002  # planning a large project must not hold up the event loop
+_JOBS_PER_TURN = 16
+_RETRY_SECONDS = 30
+
+
+class Project:
+    def __init__(self, bench: Bench, supply: Supply, first: Snapshot) -> None:
+        self.bench, self._supply = bench, supply
+        self.snapshot = first
+        self.reports: dict[Slot, Report] = {}
+        self.listeners: set[Listener] = set()
+        self.toolchains: set[Toolchain] = set()
+        self.slots: tuple[Slot, ...] | None = None
+        """A new object whenever it changes. None while there is doubt."""
+        self._revision = 0
+        self._planned: Snapshot | None = None
+        self._planning: asyncio.Task[None] | None = None
+        self._pipelines: dict[str, dict[Slot, Pipeline]] = {}
+        self._jobs = 0
+        self._pending: set[Slot] = set()
+        self._offers: dict[str, list[Offer] | Problem] = {}
+        self._faults: dict[str, list[Problem]] = {}
+        self._retry: asyncio.TimerHandle | None = None
+
+    def update(self, snapshot: Snapshot, revision: int | None = None) -> None:
+        self.snapshot, self._revision = snapshot, self._revision + 1 if revision is None else revision
+        self._plan_soon()
+
+    def replan(self) -> None:
+        """The daemon's settings or toolchains have changed."""
+        self._planned = None
+        self._offers.clear()
+        self._plan_soon()
+
+    def repair(self, blob: str) -> None:
+        """A published blob turned out to be lost or damaged."""
+        for slot, report in self.reports.items():
+            if blob in report.files.values() and slot not in self._pending:
+                self._pending.add(slot)
+                self._pipelines[slot.program][slot].restart()
+        self.tell(None)
+
+    def state(self) -> ProjectState:
+        planning = self._planning is not None
+        problems = (*self.snapshot.problems, *(fault for faults in self._faults.values() for fault in faults))
+        return ProjectState(
+            self.snapshot.root,
+            self.snapshot.name,
+            self._revision,
+            jobs=self._jobs,
+            done=self._jobs - len(self._pending),
+            settled=not planning and not self._pending,
+            activity=self.bench.workshop.catalog.activity if planning else "",
+            problems=() if planning else tuple(dict.fromkeys(problems))[: limits.DIAGNOSTICS],
+        )
+
+    def blobs(self) -> Iterator[str]:
+        """All that must stay in the store while this is published."""
+        yield from self.snapshot.blobs()
+        for report in self.reports.values():
+            yield from report.files.values()
+        for pipelines in self._pipelines.values():
+            for pipeline in pipelines.values():
+                yield from pipeline.blobs()
+
+    def tell(self, slot: Slot | None) -> None:
+        for listener in self.listeners:
+            listener(self, slot)
+
+    def close(self) -> None:
+        for pending in (self._planning, self._retry):
+            if pending:
+                pending.cancel()
+        self.listeners.clear()
+        for program in list(self._pipelines):
+            self._assign(program, {})
+
+    def _plan_soon(self) -> None:
+        self._planning = self._planning or asyncio.create_task(self._plan_latest())
+
+    async def _plan_latest(self) -> None:
+        """Snapshots that come meanwhile are skipped, but for the last."""
+        snapshot = None
+        while snapshot is not self.snapshot or (snapshot.scanned and not self._planned):
+            snapshot = self.snapshot
+            before, self._planned = self._planned, snapshot if snapshot.scanned else self._planned
+            try:
+                if snapshot.scanned:
+                    await self._plan(before, snapshot)
+            except Exception as error:  # a fault of ours must not leave the client waiting
+                log.exception("planning %s", snapshot.root)
+                self._faults[""] = [Problem(f"internal error: {error!r}", 3)]
+        self._planning = None
+        if snapshot.problems or self._faults:
+            self.slots = None
+        elif self.slots is None:
+            self.slots = tuple(slot for pipelines in self._pipelines.values() for slot in pipelines)
+        if self._retry:
+            self._retry.cancel()
+        if any(fault.exit_code == 3 for faults in self._faults.values() for fault in faults):
+            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._plan_soon)
+        self._progressed(None)
+
+    async def _plan(self, before: Snapshot | None, snapshot: Snapshot) -> None:
+        workshop = self.bench.workshop
+        timeouts = workshop.timeouts(snapshot.config.timeouts)
+        ticket = workshop.scheduler.ticket(self.bench.owner)
+        save = Save(snapshot.name, snapshot.commit, snapshot.request.baseline, timeouts, ticket)
+        affected = _affected(before, snapshot) | dict.fromkeys(self._faults.keys() & snapshot.programs.keys())
+        self._faults.clear()
+        self._offers = {name: found for name, found in self._offers.items() if not isinstance(found, Problem)}
+        if not before or before.programs is not snapshot.programs:
+            for program in self._pipelines.keys() - snapshot.programs.keys():
+                self._assign(program, {})
+        turn_ends, started = time.monotonic() + _TURN_SECONDS, 0
+        for program in affected:
+            pipelines = {}
+            for job, baseline in await self._jobs_of(snapshot, program):
+                old = self._pipelines.get(program, {}).get(job.slot)
+                pipelines[job.slot] = old or Pipeline(self.bench, self._supply, self._publish)
+                if not pipelines[job.slot].is_current(job, baseline, timeouts):
+                    self._pending.add(job.slot)
+                    pipelines[job.slot].start(job, baseline, save)
+                    started += 1
+            self._assign(program, pipelines)
+            if started >= _JOBS_PER_TURN or time.monotonic() > turn_ends:
+                await asyncio.sleep(0)
+                turn_ends, started = time.monotonic() + _TURN_SECONDS, 0
+
+    async def _jobs_of(self, snapshot: Snapshot, program: str) -> list[tuple[plan.Job, plan.Job | None]]:
+        """Each with the baseline's job for the same slot. Offline targets first, as they answer soonest."""
+        offers: dict[str, Offer] = {}
+        faults = []
+        for name in plan.wanted_targets(snapshot, program):
+            if isinstance(found := await self._resolve(name), Problem):
+                faults.append(found)
+            else:
+                offers |= {offer.name: offer for offer in found}
+        jobs: list[tuple[plan.Job, plan.Job | None]] = []
+        room = limits.PROJECT_JOBS - self._jobs + len(self._pipelines.get(program, ()))
+        may_run = self.bench.workshop.config.run
+        try:
+            for offer in sorted(offers.values(), key=lambda offer: offer.target.live):
+                own = list(plan.jobs(snapshot, program, offer, may_run=may_run))
+                if (room := room - len(own)) < 0:
+                    raise UsageError(
+                        f"{snapshot.root} makes more than {limits.PROJECT_JOBS} builds, the limit"
+                    )
+                jobs += zip(own, plan.baselines(snapshot, own, offer), strict=True)
+                self.toolchains.add(offer.toolchain)
+        except UsageError as error:
+            faults.append(Problem.of(error))
+        if faults:
+            self._faults[program] = faults
+        return jobs
+
+    async def _resolve(self, name: str) -> list[Offer] | Problem:
+        found = self._offers.get(name)
+        if found is None:
+            try:
+                found = await self.bench.workshop.catalog.resolve(name)
+            except (ClwatchError, OSError) as error:
+                found = Problem.of(error if isinstance(error, ClwatchError) else UnavailableError(error))
+            self._offers[name] = found
+        return found
+
+    def _assign(self, program: str, pipelines: dict[Slot, Pipeline]) -> None:
+        old = self._pipelines.pop(program, {})
+        for slot in old.keys() - pipelines.keys():
+            old[slot].cancel()
+            self.reports.pop(slot, None)
+            self._pending.discard(slot)
+        if old.keys() != pipelines.keys():
+            self.slots = None
+        self._jobs += len(pipelines) - len(old)
+        if pipelines:
+            self._pipelines[program] = pipelines
+
+    def _publish(self, report: Report) -> None:
+        self.reports[slot := report.slot] = report
+        if report.status == "partial":
+            self._pending.add(slot)
+        else:
+            self._pending.discard(slot)
+        self._progressed(slot)
+
+    def _progressed(self, slot: Slot | None) -> None:
+        self.tell(slot)
+        if not self._planning and not self._pending:
+            for toolchain in self.toolchains:
+                self.bench.builder.keep_warm(toolchain)
+
+
+def _affected(before: Snapshot | None, after: Snapshot) -> dict[str, None]:
+    """The programs whose jobs may differ, those whose own source was saved first."""
+    general = ("name", "request", "config", "data", "baseline")
+    if not before or any(getattr(before, field) != getattr(after, field) for field in general):
+        return dict.fromkeys(after.programs)
+    files = {*delta.changed(before.files, after.files), *delta.removed(before.files, after.files)}
+    touched = delta.changed(before.programs, after.programs)
+    for name, program in after.programs.items():
+        if not files.isdisjoint(program.reads) or (files and program.open_ended):
+            touched[name] = program
+    return dict.fromkeys(sorted(touched, key=lambda name: files.isdisjoint(touched[name].sources)))

@@ -1,0 +1,119 @@
+"""Who may use the processor now.
+
+- Among owners, the one with the fewest jobs running goes first. Within an owner, the newest save does.
+- A save with nothing running starts at once, even beside a full load, so no batch delays a first answer.
+- A measurement on the CPU runs alone. It holds back older saves' jobs, and any newer job interrupts it.
+"""
+
+import asyncio
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from clwatch.protocol.record import Record
+
+BACKGROUND = 0
+"""The `save` of work that nobody waits for."""
+_OVERLOAD = 2
+
+
+class Ticket(Record):
+    owner: str
+    save: int
+    """Higher is newer."""
+
+
+@dataclass(order=True)
+class _Waiter:
+    rank: tuple[int, int]
+    ticket: Ticket = field(compare=False)
+    granted: asyncio.Future[None] = field(compare=False)
+
+
+class Scheduler:
+    def __init__(self, cores: int) -> None:
+        self._cores = cores
+        self._serial = itertools.count(BACKGROUND + 1)
+        self._waiting: dict[str, list[_Waiter]] = {}
+        self._wanting_quiet: list[_Waiter] = []
+        self._running: list[Ticket] = []
+        self._quiet: tuple[Ticket, asyncio.Event] | None = None
+
+    def ticket(self, owner: str) -> Ticket:
+        return Ticket(owner, next(self._serial))
+
+    @property
+    def load(self) -> tuple[int, int]:
+        """How many jobs are running, and how many queued."""
+        queues = (self._wanting_quiet, *self._waiting.values())
+        queued = sum(not waiter.granted.done() for queue in queues for waiter in queue)
+        return len(self._running) + bool(self._quiet), queued
+
+    @asynccontextmanager
+    async def core(self, ticket: Ticket) -> AsyncIterator[None]:
+        granted = self._enqueue(self._waiting.setdefault(ticket.owner, []), ticket)
+        try:
+            await granted
+            yield
+        finally:
+            if not granted.cancelled():
+                self._running.remove(ticket)
+            self._dispatch()
+
+    @asynccontextmanager
+    async def quiet(self, ticket: Ticket) -> AsyncIterator[asyncio.Event]:
+        """The processor to oneself. The event is set when that stops being so."""
+        granted = self._enqueue(self._wanting_quiet, ticket)
+        try:
+            await granted
+            assert self._quiet
+            yield self._quiet[1]
+        finally:
+            if not granted.cancelled():
+                self._quiet = None
+            self._dispatch()
+
+    def _enqueue(self, queue: list[_Waiter], ticket: Ticket) -> asyncio.Future[None]:
+        waiter = _Waiter(
+            (-ticket.save, next(self._serial)), ticket, asyncio.get_running_loop().create_future()
+        )
+        heapq.heappush(queue, waiter)
+        self._dispatch()
+        return waiter.granted
+
+    def _dispatch(self) -> None:
+        measurement = _head(self._wanting_quiet)
+        oldest_allowed = max(
+            measurement.ticket.save if measurement else BACKGROUND,
+            self._quiet[0].save if self._quiet else BACKGROUND,
+        )
+        while waiter := self._next(oldest_allowed):
+            self._running.append(waiter.ticket)
+            waiter.granted.set_result(None)
+            if self._quiet:
+                self._quiet[1].set()
+        if measurement and not self._running and not self._quiet:
+            self._quiet = (measurement.ticket, asyncio.Event())
+            measurement.granted.set_result(None)
+
+    def _next(self, oldest_allowed: int) -> _Waiter | None:
+        heads = [head for head in map(_head, self._waiting.values()) if head and self._fits(head.ticket)]
+        running = Counter(ticket.owner for ticket in self._running)
+        allowed = (head for head in heads if head.ticket.save >= oldest_allowed)
+        return min(allowed, key=lambda head: (running[head.ticket.owner], head.rank), default=None)
+
+    def _fits(self, ticket: Ticket) -> bool:
+        if ticket.save == BACKGROUND:
+            return not self._running
+        own = sum(running.owner == ticket.owner for running in self._running)
+        may_overload = ticket not in self._running and own < self._cores + _OVERLOAD
+        return len(self._running) < (2 * self._cores + _OVERLOAD if may_overload else self._cores)
+
+
+def _head(queue: list[_Waiter]) -> _Waiter | None:
+    while queue and queue[0].granted.done():
+        heapq.heappop(queue)
+    return queue[0] if queue else None

@@ -1,0 +1,89 @@
+"""The folders that the daemon itself watches."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from clwatch.protocol.settings import Request
+from clwatch.protocol.snapshot import Snapshot
+from clwatch.sources import project as sources
+from clwatch.sources.files import Fence
+from clwatch.sources.selection import project_root, select
+from clwatch.sources.watcher import Watcher
+from clwatchd.config import ProjectTable
+from clwatchd.project import Project
+from clwatchd.workshop import Bench
+
+
+def own_folders(folders: list[Path]) -> list[sources.Project]:
+    """Those on the command line are the user's own, and may include from anywhere."""
+    return [sources.Project(root, request) for root, request in select(folders, Request()).items()]
+
+
+def listed_folder(name: str, table: ProjectTable) -> sources.Project:
+    """One in the configuration is shown to others, so nothing outside what that lists is read."""
+    reason = f"outside the project's folder; the administrator can add to `projects.{name}.readable`"
+    fence = Fence.around((table.path, *table.readable), reason)
+    folder = fence.folders[0]
+    root = project_root(folder, fence)
+    return sources.Project(
+        root, Request(paths=(folder.relative_to(root).as_posix(),)), lambda *_: fence, name
+    )
+
+
+class Served:
+    def __init__(self, bench: Bench, on_change: Callable[[], None]) -> None:
+        self._bench, self._on_change = bench, on_change
+        self._loop = asyncio.get_running_loop()
+        self._watcher: Watcher | None = None
+        self._tops: list[sources.Project] = []
+        self._sources: dict[str, sources.Project] = {}
+        self.projects: dict[str, Project] = {}
+        self.labels: dict[str, str] = {}
+        """For each root, the name that an invite must give to read it."""
+
+    async def watch(self, tops: list[sources.Project]) -> None:
+        """Replaces the list. A project that stays on it keeps its results and its readers."""
+        await self.stop_watching()
+        self._tops = tops
+        for root in [root for root in self.projects if not self._top_of(root)]:
+            self.projects.pop(root).close()
+        for top in tops:
+            self._project(top, top.snapshot)
+        self.labels = {root: its.snapshot.name for root in self.projects if (its := self._top_of(root))}
+        self._on_change()
+        if tops:
+            self._watcher = Watcher(tops, lambda *news: self._loop.call_soon_threadsafe(self._take, *news))
+
+    async def stop_watching(self) -> None:
+        if self._watcher:
+            await asyncio.to_thread(self._watcher.close)
+            self._watcher = None
+
+    def _take(self, source: sources.Project, snapshot: Snapshot) -> None:
+        for project in (source, *source.nested()):
+            if project.snapshot.root not in self.projects and (top := self._top_of(project.snapshot.root)):
+                self.labels[project.snapshot.root] = top.snapshot.name
+                self._project(project, replace(project.snapshot, scanned=False))
+                self._on_change()
+        if snapshot.root in self.projects:
+            self._project(source, snapshot).update(snapshot)
+
+    def _project(self, source: sources.Project, first: Snapshot) -> Project:
+        root, blobs = first.root, self._bench.store.blobs
+
+        async def supply(needed: Iterable[str]) -> None:
+            for blob in blobs.lacking(needed):
+                if (content := self._sources[root].content(blob)) is not None:
+                    blobs.put(content)
+
+        self._sources[root] = source
+        if root not in self.projects:
+            self.projects[root] = Project(self._bench, supply, first)
+        return self.projects[root]
+
+    def _top_of(self, root: str) -> sources.Project | None:
+        around = (top for top in self._tops if Path(root).is_relative_to(top.root))
+        return max(around, key=lambda top: len(top.root.parts), default=None)

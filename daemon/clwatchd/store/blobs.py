@@ -1,0 +1,77 @@
+"""Files named by their SHA-256. One that is damaged counts as absent."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from clwatch.protocol.record import sha256
+
+_GRACE_SECONDS = 10  # a blob is written a moment before anything names it
+
+
+class Blobs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = str(folder)
+        self._present: set[str] = set()
+        self.written = 0
+        """Bytes, since the last sweep."""
+
+    def put(self, content: bytes) -> str:
+        blob = sha256(content)
+        path = self._path(blob)
+        try:
+            os.utime(path)
+        except FileNotFoundError:
+            os.makedirs(self._folder, mode=0o700, exist_ok=True)
+            descriptor, temporary = tempfile.mkstemp(dir=self._folder)
+            try:
+                with open(descriptor, "wb") as file:
+                    file.write(content)
+                os.rename(temporary, path)
+            except OSError:
+                os.unlink(temporary)
+                raise
+            self.written += len(content)
+        self._present.add(blob)
+        return blob
+
+    def get(self, blob: str) -> bytes | None:
+        with contextlib.suppress(OSError):
+            if sha256(content := Path(self._path(blob)).read_bytes()) == blob:
+                return content
+            os.unlink(self._path(blob))
+        self._present.discard(blob)
+        return None
+
+    def size(self, blob: str) -> int:
+        try:
+            return os.stat(self._path(blob)).st_size
+        except OSError:
+            return 0
+
+    def lacking(self, blobs: Iterable[str]) -> set[str]:
+        """May overlook a loss until `get` meets it."""
+        doubtful = set(blobs) - self._present
+        lacking = {blob for blob in doubtful if not os.path.exists(self._path(blob))}
+        self._present |= doubtful - lacking
+        return lacking
+
+    def sweep(self, keep: set[str]) -> int:
+        """Removes all else, abandoned temporary files too. Returns the bytes that remain."""
+        self.written, remaining = 0, 0
+        too_new = time.time() - _GRACE_SECONDS
+        with contextlib.suppress(FileNotFoundError), os.scandir(self._folder) as entries:
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):
+                    if (info := entry.stat()).st_mtime > too_new or entry.name in keep:
+                        remaining += info.st_size
+                    else:
+                        self._present.discard(entry.name)
+                        os.unlink(entry.path)
+        return remaining
+
+    def _path(self, blob: str) -> str:
+        return f"{self._folder}/{blob}"

@@ -1,0 +1,76 @@
+"""One SQLite file with a schema version. A damaged one is replaced, so the daemon carries on."""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from clwatch.protocol.errors import UnavailableError
+
+log = logging.getLogger(__name__)
+
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Database:
+    def __init__(self, path: Path, version: int, schema: str, *, precious: bool) -> None:
+        """A `precious` file is moved aside when damaged, never deleted."""
+        self._path, self._version, self._schema, self._precious = path, version, schema, precious
+        self._connection: sqlite3.Connection | None = None
+        self._lock = threading.Lock()  # the collector works in a thread
+
+    def run(self, statement: str, *values: object) -> list[Any]:
+        """A full or failing disk is an OSError, as it is for blobs."""
+        with self._lock:
+            try:
+                try:
+                    return self._connect().execute(statement, values).fetchall()
+                except sqlite3.DatabaseError as error:
+                    if error.sqlite_errorcode & 0xFF not in _DAMAGED:
+                        raise
+                self._replace()
+                return self._connect().execute(statement, values).fetchall()
+            except sqlite3.Error as error:
+                raise OSError(f"{self._path}: {error}") from error
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._connection:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+            (found,) = connection.execute("PRAGMA user_version").fetchone()
+            if found > self._version:
+                raise UnavailableError(f"{self._path} was written by a newer clwatch; upgrade this one")
+            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+            if found < self._version:
+                connection.executescript(
+                    f"BEGIN; {self._schema}; PRAGMA user_version = {self._version}; COMMIT"
+                )
+            self._connection = connection
+        return self._connection
+
+    def _replace(self) -> None:
+        aside = f"{self._path}.damaged-{time.time_ns()}"
+        log.warning(
+            "%s is damaged; %s", self._path, f"moving it to {aside}" if self._precious else "starting anew"
+        )
+        for ending in ("", "-wal", "-shm"):
+            if (file := Path(f"{self._path}{ending}")).exists():
+                file.rename(aside + ending) if self._precious else file.unlink()
+        self.close()
+
+
+def pack(blobs: Iterable[str]) -> bytes:
+    """Hashes as one column, so that the collector need not decode rows."""
+    return bytes.fromhex("".join(set(blobs)))
+
+
+def unpack(column: bytes) -> list[str]:
+    return column.hex(" ", 32).split()

@@ -1,0 +1,111 @@
+"""Every good build of each result, with its sources and timings. The user's data: never evicted for space."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from clwatch.protocol import limits
+from clwatch.protocol.history import Revision
+from clwatch.protocol.launch import Runs
+from clwatch.protocol.record import Record, digest
+from clwatch.protocol.report import Report, Slot
+from clwatchd.plan import Inputs
+from clwatchd.store.database import Database, pack, unpack
+
+_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS revisions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, root TEXT, program TEXT, target TEXT, variant TEXT,
+    time REAL, git_commit TEXT, key TEXT, timed INTEGER, blobs BLOB, entry BLOB
+);
+CREATE INDEX IF NOT EXISTS revisions_by_slot ON revisions (root, program, target, variant, id)
+"""
+_SLOT = "root = ? AND program = ? AND target = ? AND variant = ?"
+
+
+class Entry(Record):
+    """A good build, with what it takes to run it again beside a later one."""
+
+    report: Report
+    inputs: Inputs
+    runs: Runs
+    data: dict[str, str]
+
+    @property
+    def timed(self) -> bool:
+        """Whether it is known to run to its end, so that running it again is safe."""
+        return self.report.status == "ok" and any(kernel.timings for kernel in self.report.kernels.values())
+
+
+class History:
+    def __init__(self, folder: Path) -> None:
+        self._database = Database(folder / "history.sqlite", _VERSION, _SCHEMA, precious=True)
+
+    def record(self, entry: Entry, commit: str | None) -> None:
+        """The same build again is no new revision, though its new timings replace the old."""
+        report, inputs = entry.report, entry.inputs
+        slot = (report.root, report.program, report.target, report.slot.variant)
+        key = digest(inputs)
+        last = self._database.run(
+            f"SELECT id, key FROM revisions WHERE {_SLOT} ORDER BY id DESC LIMIT 1", *slot
+        )
+        if last and last[0][1] == key and not entry.timed:
+            return
+        content = (
+            entry.timed,
+            pack((*report.files.values(), *inputs.files.values())),
+            msgspec.json.encode(entry),
+        )
+        if last and last[0][1] == key:
+            self._database.run(
+                "UPDATE revisions SET timed = ?, blobs = ?, entry = ? WHERE id = ?",
+                *(*content, last[0][0]),
+            )
+        else:
+            self._database.run(
+                "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                *(*slot, time.time(), commit, key, *content),
+            )
+
+    def last(self, root: str, slot: Slot, *, timed: bool = False) -> Entry | None:
+        rows = self._database.run(
+            f"SELECT entry FROM revisions WHERE {_SLOT} AND timed >= ? ORDER BY id DESC LIMIT 1",
+            *(root, slot.program, slot.target, slot.variant, timed),
+        )
+        return _decoded(rows[0][0]) if rows else None
+
+    def revisions(self, root: str, programs: tuple[str, ...], before: int | None) -> Iterator[Revision]:
+        """Newest first."""
+        while rows := self._database.run(
+            """SELECT id, time, git_commit, entry FROM revisions WHERE root = ?1 AND (?2 IS NULL OR id < ?2)
+               AND (?3 = '[]' OR program IN (SELECT value FROM json_each(?3))) ORDER BY id DESC LIMIT 200""",
+            *(root, before, json.dumps(programs)),
+        ):
+            for before, when, commit, encoded in rows:
+                if entry := _decoded(encoded):
+                    inputs = entry.inputs
+                    yield Revision(before, when, commit, inputs.files, inputs.recipe.defines, entry.report)
+
+    def trim(self) -> set[str]:
+        """Applies the stated retention. Returns the blobs of what is left."""
+        self._database.run(
+            """DELETE FROM revisions WHERE id IN (SELECT id FROM (SELECT id, row_number() OVER (
+                PARTITION BY root, program, target, variant ORDER BY id DESC) AS age FROM revisions) WHERE age > ?)""",
+            limits.REVISIONS,
+        )
+        return {
+            blob for (column,) in self._database.run("SELECT blobs FROM revisions") for blob in unpack(column)
+        }
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _decoded(encoded: bytes) -> Entry | None:
+    with contextlib.suppress(ValueError, TypeError):
+        return msgspec.json.decode(encoded, type=Entry)
+    return None

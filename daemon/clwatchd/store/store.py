@@ -1,0 +1,47 @@
+"""One owner's store, and the collection that keeps it bounded."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+from clwatch.protocol import limits
+from clwatch.protocol.errors import ClwatchError
+from clwatchd.store.blobs import Blobs
+from clwatchd.store.cache import Cache
+from clwatchd.store.history import History
+
+log = logging.getLogger(__name__)
+
+_COLLECT_AFTER_BYTES = 4 * limits.MIB
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.blobs = Blobs(folder / "blobs")
+        self.cache = Cache(folder, self.blobs)
+        self.history = History(folder)
+        self._remaining: int | None = None
+
+    @property
+    def size(self) -> int:
+        return (self._remaining or 0) + self.blobs.written
+
+    async def collect(self, cache_bytes: int, published: Iterable[str]) -> None:
+        """Does nothing until the store has grown by a share of itself, so its cost per save is constant."""
+        threshold = min(cache_bytes // 4, max(_COLLECT_AFTER_BYTES, (self._remaining or 0) // 8))
+        if self.blobs.written > (0 if self._remaining is None else threshold):
+            try:
+                self._remaining = await asyncio.to_thread(self._collect, cache_bytes, set(published))
+            except (OSError, ClwatchError) as error:
+                log.warning("cannot tidy %s: %s", self.folder, error)
+
+    def _collect(self, cache_bytes: int, published: set[str]) -> int:
+        return self.blobs.sweep(published | self.cache.trim(cache_bytes) | self.history.trim())
+
+    def close(self) -> None:
+        for part in (self.cache, self.history):
+            with contextlib.suppress(OSError):
+                part.close()

@@ -1,0 +1,94 @@
+"""Warm workers, kept apart by owner, toolchain and use."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal
+
+from clwatch.protocol.errors import UnavailableError
+from clwatch.protocol.record import Record
+from clwatchd.backends.interface import Toolchain
+from clwatchd.owners import LOCAL
+from clwatchd.workers.jobs import Ready
+from clwatchd.workers.process import Worker
+
+WARM = 2  # one for the save in hand, and a spare for when that one is superseded and killed
+_IDLE_SECONDS = 600
+_LIFE_SECONDS = 24 * 3600  # cleaners of /tmp remove old files, and drivers get upgraded
+
+
+class Crew(Record):
+    """Workers that can stand in for each other. One that has run a kernel never compiles for the cache."""
+
+    owner: str
+    toolchain: Toolchain
+    use: Literal["build", "run"]
+
+
+class Pool:
+    def __init__(self, scratch: Path, most_idle: int) -> None:
+        self._scratch, self._most_idle = scratch, most_idle
+        self._crews: dict[Worker, Crew] = {}
+        self._idle: dict[Worker, None] = {}  # the least recently used first
+        self._ending: set[asyncio.Task[None]] = set()
+        self.on_ready: Callable[[Toolchain, Ready], None] = lambda toolchain, ready: None
+
+    def __len__(self) -> int:
+        return len(self._crews)
+
+    def warm_count(self, crew: Crew) -> int:
+        return sum(worker.warm and worker.alive for worker, its in self._crews.items() if its == crew)
+
+    @asynccontextmanager
+    async def borrow(self, crew: Crew, *, cold: bool = False) -> AsyncIterator[Worker]:
+        """A worker that is left in the middle of a job, for whatever reason, is killed."""
+        self._discard([worker for worker in self._idle if not worker.alive])
+        free = [worker for worker in self._idle if self._crews[worker] == crew and not (cold and worker.warm)]
+        worker = max(free, key=lambda w: (bool(w.staged), w.warm, w.used)) if free else None
+        worker = worker or Worker(crew.toolchain, self._scratch)
+        self._idle.pop(worker, None)
+        try:
+            if worker not in self._crews:
+                self._crews[worker] = crew
+                await worker.start()
+                self.on_ready(crew.toolchain, worker.ready)
+            if worker.ready.unconfined and crew.owner != LOCAL:
+                raise UnavailableError(
+                    f"this host takes no jobs from others, as it cannot confine them: {worker.ready.unconfined}"
+                )
+            yield worker
+        except BaseException:
+            self._discard([worker])
+            raise
+        if worker in self._crews:
+            worker.used = time.monotonic()
+            self._idle[worker] = None
+            self._discard(list(self._idle)[: -self._most_idle])
+
+    def retire(self, toolchain: Toolchain) -> None:
+        self._discard([worker for worker in self._idle if worker.toolchain == toolchain])
+
+    def reap(self, wanted: Callable[[Crew], bool]) -> None:
+        """Lets go of long-idle workers, but for the warm ones of crews that are still wanted."""
+        now = time.monotonic()
+        kept: list[Crew] = []
+        for worker in reversed(list(self._idle)):
+            crew = self._crews[worker]
+            stays = now - worker.used < _IDLE_SECONDS or (wanted(crew) and kept.count(crew) < WARM)
+            if stays and now - worker.born < _LIFE_SECONDS:
+                kept.append(crew)
+            else:
+                self._discard([worker])
+
+    async def close(self) -> None:
+        self._discard(list(self._crews))
+        await asyncio.gather(*self._ending)
+
+    def _discard(self, workers: list[Worker]) -> None:
+        for worker in workers:
+            self._crews.pop(worker, None)
+            self._idle.pop(worker, None)
+            self._ending.add(ending := worker.kill())
+            ending.add_done_callback(self._ending.discard)
