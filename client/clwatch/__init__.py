@@ -1,1 +1,39 @@
-"""The clwatch client."""
+"""clwatch: OpenCL source in; IL, ISA, resource figures and timings out. See docs/python.md."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from clwatch.protocol.version import RELEASE as __version__
+
+if TYPE_CHECKING:
+    from clwatch.api import build, watch
+    from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
+    from clwatch.protocol.report import Diagnostic, Kernel, Report
+    from clwatch.protocol.snapshot import Problem
+    from clwatch.protocol.timing import Timing
+    from clwatch.results import Outcome, Result
+
+__all__ = [
+    "ClwatchError",
+    "Diagnostic",
+    "Kernel",
+    "Outcome",
+    "Problem",
+    "Report",
+    "Result",
+    "Timing",
+    "UnavailableError",
+    "UsageError",
+    "__version__",
+    "build",
+    "watch",
+]
+_HOMES = ("protocol.errors", "protocol.report", "protocol.snapshot", "results", "api")
+
+
+def __getattr__(name: str) -> object:
+    """Loads on first use: every worker and command imports this package, and few need all of it."""
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(f"clwatch.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'clwatch' has no attribute {name!r}")

@@ -1,0 +1,5 @@
+import sys
+
+from clwatch.cli.main import main
+
+sys.exit(main())

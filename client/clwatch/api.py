@@ -1,0 +1,123 @@
+"""`clwatch.build()` and `clwatch.watch()` (docs/python.md)."""
+
+import os
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+import msgspec
+
+from clwatch.client import Client
+from clwatch.protocol import names
+from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
+from clwatch.protocol.settings import Request, TargetTable, Value, split_options
+from clwatch.protocol.snapshot import Problem
+from clwatch.results import Health, Outcome
+from clwatch.sources.config import check_flags
+from clwatch.tally import Tally, narrowed
+
+PathLike = str | os.PathLike[str]
+
+
+class Choices(TypedDict, total=False):
+    """The command line's options. A single string may stand for a list of one."""
+
+    targets: Sequence[str]
+    defines: Mapping[str, Value | Sequence[Value]]
+    include: Sequence[PathLike] | PathLike
+    options: str
+    kernels: Sequence[str]
+    run: bool
+    baseline: str | None
+
+
+def build(
+    paths: PathLike | Iterable[PathLike] = (),
+    *,
+    source: str | bytes | None = None,
+    name: str = "source.cl",
+    hosts: Sequence[str] = (),
+    out: PathLike | None = None,
+    **choices: Unpack[Choices],
+) -> Outcome:
+    """Builds files and folders, or else `source`, and returns every result.
+
+    A source that does not compile is a result, with diagnostics. UsageError or UnavailableError is raised
+    only when there is no result at all. Nothing is written unless `out` names a folder.
+    """
+    request, given = make_request(**choices), _listed(paths)
+    if bool(given) == (source is not None):
+        raise UsageError("give either paths or `source`")
+    if not names.is_safe(name):
+        raise UsageError(f"{name!r} is not a plain file name")
+    tally = Tally(request.kernels)
+    with Client(Path(out) if out else None, once=True) as client:
+        if source is None:
+            client.send(given, request, _listed(hosts))
+        else:
+            client.send_text(
+                name, source.encode() if isinstance(source, str) else source, request, _listed(hosts)
+            )
+        for event in client.events():
+            tally.add(event)
+    outcome = tally.outcome()
+    if outcome.problems and not outcome.results:
+        raise _error(outcome.problems)
+    return outcome
+
+
+def watch(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    hosts: Sequence[str] = (),
+    out: PathLike | None = None,
+    **choices: Unpack[Choices],
+) -> Generator[Outcome, None, None]:
+    """Yields every result at first, and then what each save changes, as each project settles on each host.
+
+    A mistake in the configuration or a lost host is an outcome with `problems`, and watching goes on.
+    """
+    request, tally = make_request(**choices), Tally()
+    with Client(Path(out) if out else None, once=False) as client:
+        client.send(_listed(paths), request, _listed(hosts))
+        for event in client.events():
+            if isinstance(event, Health):
+                tally.add(event)
+                if problem := event.trouble:
+                    yield Outcome((), (problem,))
+            elif isinstance(event, Outcome) and (event.results or event.problems):
+                yield narrowed(event, request.kernels)
+    raise _error(tally.outcome().problems)
+
+
+def make_request(**choices: Unpack[Choices]) -> Request:
+    """Its include folders are relative to the current folder."""
+    if unknown := choices.keys() - Choices.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    options = choices.get("options", "")
+    folders = [*_listed(choices.get("include", ())), *split_options(options)[2]]
+    for folder in (folder for folder in folders if not os.path.isdir(folder)):
+        raise UsageError(f"-I {folder}: no such folder")
+    try:
+        table = {"options": options, "include": folders, "defines": dict(choices.get("defines", {}))}
+        request = Request(
+            targets=tuple(_listed(choices.get("targets", ()))),
+            flags=msgspec.convert(table, TargetTable),
+            kernels=tuple(_listed(choices.get("kernels", ()))),
+            run=choices.get("run", True),
+            baseline=choices.get("baseline"),
+        )
+        msgspec.msgpack.encode(request)
+    except (ValueError, OverflowError) as error:
+        raise UsageError(f"a define, option or name cannot be used: {error}") from None
+    check_flags(request.flags)
+    return request
+
+
+def _listed(given: PathLike | Iterable[PathLike]) -> list[str]:
+    return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+
+def _error(problems: tuple[Problem, ...]) -> ClwatchError:
+    kind = UnavailableError if any(problem.exit_code == 3 for problem in problems) else UsageError
+    return kind("; ".join(problem.message for problem in problems))

@@ -1,0 +1,1 @@
+"""The `clwatch` command: one module for each subcommand."""

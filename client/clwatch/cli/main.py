@@ -1,0 +1,90 @@
+"""Finds the subcommand, runs it, and turns failures into a message and an exit code."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Protocol, cast
+
+from clwatch.protocol.errors import ClwatchError, suggest
+from clwatch.protocol.text import printable
+from clwatch.protocol.version import RELEASE
+
+# Each is a module here. Only the one that is run gets imported, which is most of a quick build's time.
+COMMANDS = {
+    "watch": "build files or folders on every save, and mirror the results",
+    "build": "build files or folders once, and mirror the results",
+    "mirror": "mirror the projects that daemons watch",
+    "join": "remember a host and the key for it",
+    "status": "show what daemons are doing",
+    "targets": "list what can be compiled for",
+    "stop": "stop your own daemon",
+    "tunnel": "join standard input and output to your own daemon (ssh:// hosts run this)",
+}
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+class Command(Protocol):
+    EXAMPLE: str
+
+    def configure(self, parser: argparse.ArgumentParser) -> None: ...
+
+    def run(self, arguments: argparse.Namespace) -> int: ...
+
+
+def command(name: str) -> tuple[Command, argparse.ArgumentParser]:
+    module = cast(Command, import_module(f"clwatch.cli.{name}"))
+    parser = argparse.ArgumentParser(
+        prog=f"clwatch {name}", description=COMMANDS[name], epilog=f"example: clwatch {name} {module.EXAMPLE}"
+    )
+    module.configure(parser)
+    return module, parser
+
+
+def main() -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        code = _run(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains when it exits
+        return _PIPE_CLOSED
+    except (ClwatchError, OSError) as error:
+        print(f"clwatch: {printable(str(error))}", file=sys.stderr)
+        return error.exit_code if isinstance(error, ClwatchError) else 2
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return code
+
+
+def _run(words: list[str]) -> int:
+    if not words or words[0] not in COMMANDS:
+        return _overview(words)
+    module, parser = command(words[0])
+    rest = iter(words[1:])
+    # argparse would take the `-cl-mad-enable` of `--options -cl-mad-enable` for an option of ours.
+    joined = [f"{word}={next(rest, '')}" if word == "--options" else word for word in rest]
+    return module.run(parser.parse_intermixed_args(joined))
+
+
+def _overview(words: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="clwatch",
+        usage="clwatch COMMAND [--help] ...",
+        description="OpenCL source in; IL, ISA, resource figures and timings out.\n\ncommands:\n"
+        + "\n".join(f"  {name:<12}{about}" for name, about in COMMANDS.items()),
+        epilog="example: clwatch watch kernels/ -t cpu -t gfx1100",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"clwatch {RELEASE}")
+    if words and not words[0].startswith("-"):
+        parser.error(f"there is no command {words[0]!r}{suggest(words[0], COMMANDS)}")
+    parser.parse_args(words)
+    parser.print_help(sys.stderr)
+    return 2

@@ -1,0 +1,48 @@
+import argparse
+
+from clwatch.cli import options
+from clwatch.cli.asking import ask_each
+from clwatch.hosts.ask import Asker
+from clwatch.hosts.joined import joined_names
+from clwatch.hosts.local import is_running
+from clwatch.protocol import messages as m
+
+EXAMPLE = "--host gpu1"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_hosts(parser)
+    options.add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    return ask_each(arguments.hosts or ["local", *joined_names()], _ask, None if arguments.json else _lines)
+
+
+def _ask(host: str) -> m.Status | None:
+    if host == "local" and not is_running():
+        return None
+    with Asker(host, start=False) as asker:
+        return asker.ask(m.AskStatus(), m.Status)
+
+
+def _lines(host: str, status: m.Status | None) -> list[str]:
+    if not status:
+        return [f"{host}: not running; `build` and `watch` start it"]
+    lines = [
+        f"{host}: up {status.uptime_seconds / 60:.0f} min, process {status.pid}, {status.clients} clients, "
+        f"{status.workers} workers",
+        f"  jobs: {status.running} running, {status.queued} queued; "
+        f"so far {status.builds} built, {status.cache_hits} from the cache",
+    ]
+    for project in status.projects:
+        lines.append(
+            f"  project {project.name} ({project.root}): {project.done} of {project.jobs} results done"
+        )
+        lines += (f"    {problem.message}" for problem in project.problems)
+    for device in status.devices:
+        state = f"measuring for {device.holder}" if device.holder else "free"
+        lines.append(
+            f"  device {device.target}: {f'set aside: {device.set_aside}' if device.set_aside else state}"
+        )
+    return lines

@@ -1,0 +1,42 @@
+import argparse
+import itertools
+import textwrap
+
+from clwatch.cli import options
+from clwatch.cli.asking import ask_each
+from clwatch.hosts.ask import Asker
+from clwatch.protocol import messages as m
+from clwatch.views.grid import grid
+
+EXAMPLE = "--host gpu1"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_hosts(parser)
+    options.add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    return ask_each(arguments.hosts or ["local"], _ask, None if arguments.json else _lines)
+
+
+def _ask(host: str) -> m.Targets:
+    with Asker(host, start=True) as asker:
+        return asker.ask(m.AskTargets(), m.Targets)
+
+
+def _lines(host: str, answer: m.Targets) -> list[str]:
+    live = [
+        (target.name, target.kind, target.description, target.compiler)
+        for target in answer.targets
+        if target.live
+    ]
+    lines = [f"{host}: live devices (-t devices)", *(f"  {line}" for line in grid(live) or ["none"])]
+    offline = (target for target in answer.targets if not target.live)
+    for compiler, targets in itertools.groupby(offline, key=lambda target: target.compiler):
+        listed = " ".join("=".join((target.name, *target.aliases)) for target in targets)
+        lines.append(f"{host}: offline, by {compiler}")
+        lines += textwrap.wrap(
+            listed, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+        )
+    return [*lines, *(f"{host}: {gap}" for gap in answer.gaps)]

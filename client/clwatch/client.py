@@ -1,0 +1,162 @@
+"""The client's loop: snapshots go out to each host, and events come back. No host waits for another."""
+
+import os
+import queue
+import socket
+import time
+from collections.abc import Generator, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import zmq
+from msgspec.structs import replace
+
+from clwatch.hosts.peer import Peer
+from clwatch.hosts.route import route
+from clwatch.mirror.sink import Memory, Sink
+from clwatch.protocol.errors import UsageError
+from clwatch.protocol.settings import CONFIG_NAME, Config, Request
+from clwatch.protocol.snapshot import Problem, Snapshot
+from clwatch.results import Event, Outcome
+from clwatch.sources import git
+from clwatch.sources.files import Disk, Fence
+from clwatch.sources.project import Project
+from clwatch.sources.selection import rooted, select, with_nested
+
+if TYPE_CHECKING:
+    from clwatch.sources.watcher import Watcher
+
+LOCAL = "local"
+_TICK_SECONDS = 1.0
+_OUTSIDE = "outside the project, its git repository and the -I folders, so it is not sent to another machine"
+
+
+class Client:
+    """Say what to do with `send`, `send_text` or `subscribe`, then take `events`."""
+
+    def __init__(self, out: Path | None, *, once: bool) -> None:
+        """With no `out`, results stay in memory."""
+        self._once = once
+        self._sink: Sink = Memory()
+        if out:
+            from clwatch.mirror.folder import Mirror
+
+            self._sink = Mirror(out)
+        self.peers: dict[str, Peer] = {}
+        self._hosts: tuple[str, ...] = ()
+        self._include: tuple[str, ...] = ()
+        self._watcher: Watcher | None = None
+        self._saves: queue.SimpleQueue[tuple[Project, Snapshot]] = queue.SimpleQueue()
+        self._bell, self._rope = socket.socketpair()
+        self._rope.setblocking(False)
+        self._closing = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._watcher:
+            self._watcher.close()
+        for peer in self.peers.values():
+            peer.close()
+        self._sink.close()
+        self._bell.close()
+        self._rope.close()
+
+    def send(
+        self, paths: Iterable[str | os.PathLike[str]], request: Request, hosts: Sequence[str] = ()
+    ) -> None:
+        """Builds files and folders, and again on each save unless `once`."""
+        self._aim(request, hosts)
+        self._follow([Project(root, its, self._fence) for root, its in select(paths, request).items()])
+
+    def send_text(self, name: str, text: bytes, request: Request, hosts: Sequence[str] = ()) -> None:
+        """Builds a source as if it were a file in the current folder, with no configuration."""
+        self._aim(request, hosts)
+        root, texts = Path.cwd().resolve(), {name: text, CONFIG_NAME: b""}
+        request = replace(rooted(request, root), paths=(name,))
+        self._follow(
+            [Project(root, request, self._fence, files=lambda root, fence: Disk(root, fence, texts))]
+        )
+
+    def subscribe(self, hosts: Sequence[str]) -> None:
+        """Follows the projects that those daemons watch themselves."""
+        self.peers = {host: Peer(route(host), self._sink, subscribe=True, once=self._once) for host in hosts}
+
+    def interrupt(self) -> None:
+        """Ends `events`. May be called from another thread."""
+        self._closing = True
+        self._ring()
+
+    def events(self) -> Generator[Event | None, None, None]:
+        """None comes at least once a second, for clocks. Ends when all has settled, if `once`, and when every
+        host has refused."""
+        while not self._closing:
+            while not self._saves.empty():
+                yield from self._dispatch(*self._saves.get())
+            peers = list(self.peers.values())
+            for peer in peers:
+                yield from peer.step()
+            if all(peer.finished if self._once else peer.health.state == "refused" for peer in peers) and (
+                peers or self._once
+            ):
+                return
+            yield None
+            poller = zmq.Poller()
+            for waited in (self._bell.fileno(), *(one for peer in peers for one in peer.sockets)):
+                poller.register(waited, zmq.POLLIN)
+            wait = min((_TICK_SECONDS, *(peer.due - time.monotonic() for peer in peers)))
+            if self._bell.fileno() in dict(poller.poll(max(0, int(wait * 1000) + 1))):
+                self._bell.recv(4096)
+
+    def _aim(self, request: Request, hosts: Sequence[str]) -> None:
+        self._hosts, self._include = tuple(dict.fromkeys(hosts)), request.flags.include
+        for host in self._hosts:
+            self._peer(host)
+
+    def _follow(self, projects: list[Project]) -> None:
+        if self._once:
+            for project in with_nested(projects, [], Project.rescan):
+                self._saves.put((project, project.snapshot))
+        else:
+            from clwatch.sources.watcher import Watcher
+
+            self._watcher = Watcher(projects, self._saved)
+
+    def _saved(self, project: Project, snapshot: Snapshot) -> None:
+        self._saves.put((project, snapshot))
+        self._ring()
+
+    def _ring(self) -> None:
+        try:
+            self._rope.send(b"!")
+        except BlockingIOError:
+            return  # it has rung enough
+
+    def _dispatch(self, project: Project, snapshot: Snapshot) -> Iterable[Event]:
+        if not snapshot.scanned:
+            return [Outcome((), snapshot.problems)]
+        try:
+            if not self._hosts and (odd := next((h for h in snapshot.config.hosts if "://" in h), None)):
+                raise UsageError(f"only `local` and joined names are allowed here, not {odd}")
+            peers = [self._peer(host) for host in self._hosts_for(snapshot.config)]
+        except UsageError as error:
+            return [Outcome((), (Problem(f"{project.root / CONFIG_NAME}: hosts: {error}"),))]
+        for peer in peers:
+            peer.push(snapshot, project.content)
+        return []
+
+    def _hosts_for(self, config: Config) -> tuple[str, ...]:
+        return self._hosts or config.hosts or (LOCAL,)
+
+    def _peer(self, host: str) -> Peer:
+        host = host if "://" in host else host.strip().lower()
+        if host not in self.peers:
+            self.peers[host] = Peer(route(host), self._sink, subscribe=False, once=self._once)
+        return self.peers[host]
+
+    def _fence(self, root: Path, config: Config | None) -> Fence | None:
+        """The configuration's `include` does not widen it: a cloned project must not send a home folder away."""
+        if config is None or self._hosts_for(config) == (LOCAL,):
+            return None
+        return Fence.around((root, git.repository(root) or root, *self._include), _OUTSIDE)

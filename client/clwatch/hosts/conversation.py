@@ -1,0 +1,134 @@
+"""The client's half of one conversation with a daemon. Knows nothing of sockets."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from clwatch.mirror import plan
+from clwatch.mirror.sink import Sink
+from clwatch.protocol import delta, limits, transfer
+from clwatch.protocol import messages as m
+from clwatch.protocol.codec import ProtocolError
+from clwatch.protocol.record import sha256
+from clwatch.protocol.report import Report, Slot
+from clwatch.protocol.snapshot import Snapshot
+from clwatch.results import Event, Outcome, Progress, Removed, Result, in_order
+
+_UNACKNOWLEDGED = 64  # far more than a daemon may send ahead
+
+
+class _Followed:
+    def __init__(self) -> None:
+        self.snapshot: Snapshot | None = None
+        self.read: transfer.Read = lambda blob: None
+        self.revision = 0
+        self.slots: tuple[Slot, ...] = ()
+        self.state: m.ProjectState | None = None
+        self.news: dict[Slot, Result] = {}
+        """Since the project last settled."""
+
+    @property
+    def settled(self) -> bool:
+        return bool(self.state and self.state.settled and self.state.revision >= self.revision)
+
+
+class Conversation:
+    def __init__(self, host: str, sink: Sink, send: Callable[[m.Message], None], *, subscribe: bool) -> None:
+        self._host, self._sink, self._send = host, sink, send
+        self._projects: dict[str, _Followed] = {}
+        self._subscribed, self._listed = subscribe, not subscribe
+        self._sender = transfer.Sender(self._source)
+        self._receiver = transfer.Receiver(limits.RESULT_BYTES)
+        self._updates: deque[m.Update] = deque()
+        self._waiting: list[Report] | None = None  # those of the first update that are not yet applied
+        self._contents: dict[str, bytes] = {}
+        if subscribe:
+            send(m.Subscribe())
+
+    @property
+    def settled(self) -> bool:
+        return self._listed and all(project.settled for project in self._projects.values())
+
+    def push(self, snapshot: Snapshot, read: transfer.Read) -> None:
+        project = self._projects.setdefault(snapshot.root, _Followed())
+        submit = delta.difference(project.revision + 1, project.snapshot, snapshot)
+        if project.snapshot:
+            submit = replace(submit, contents=transfer.ahead(submit.snapshot.files.values(), read))
+        self._send(submit)
+        project.snapshot, project.read, project.revision = snapshot, read, submit.revision
+
+    def handle(self, message: m.FromDaemon) -> Iterator[Event]:
+        """Raises ProtocolError for the daemon's mistakes, and OSError for the mirror's."""
+        match message:
+            case m.Want():
+                self._send(self._sender.answer(message))
+            case m.Served() if self._subscribed:
+                self._listed = True
+                self._projects = {root: self._projects.get(root) or _Followed() for root in message.roots}
+            case m.Update() if len(self._updates) < _UNACKNOWLEDGED:
+                self._updates.append(message)
+            case m.Update():
+                raise ProtocolError("the daemon does not wait for acknowledgements")
+            case m.Pieces():
+                self._take(message)
+        while self._updates and not self._receiver.lacking:
+            yield from self._advance(self._updates[0])
+        if want := self._receiver.next_want():
+            self._send(want)
+
+    def _source(self, blob: str) -> bytes | None:
+        """Only what this connection's own snapshots name, whatever the daemon asks for."""
+        return next(
+            (found for project in self._projects.values() if (found := project.read(blob)) is not None), None
+        )
+
+    def _take(self, pieces: m.Pieces) -> None:
+        for blob, content in self._receiver.receive(pieces):
+            if content is not None:
+                self._contents[blob] = content
+            elif self._waiting:  # the daemon is making that result again, and will say when it has
+                self._waiting = [report for report in self._waiting if blob not in report.files.values()]
+                self._updates = deque(
+                    replace(update, project=replace(update.project, settled=False))
+                    for update in self._updates
+                )
+        if sum(map(len, self._contents.values())) > 2 * limits.RESULT_BYTES:
+            raise ProtocolError("the files of one update are larger than the limit")
+
+    def _advance(self, update: m.Update) -> Iterator[Event]:
+        root = update.project.root
+        project = self._projects.get(root)
+        if project and self._waiting is None:
+            self._contents = {sha256(content): content for content in update.contents}
+            self._waiting = [replace(report, host=self._host, root=root) for report in update.reports]
+        if project and self._waiting:
+            results, lacking = self._sink.apply(self._waiting, self._contents)
+            applied = {id(result.report) for result in results}
+            self._waiting = [report for report in self._waiting if id(report) not in applied]
+            self._receiver.need(lacking)
+            project.news.update((result.report.slot, result) for result in results)
+            yield from results
+            if lacking:
+                return
+        self._updates.popleft()
+        self._waiting, self._contents = None, {}
+        self._send(m.Ack(update.sequence))
+        if project:
+            yield from self._conclude(project, update)
+
+    def _conclude(self, project: _Followed, update: m.Update) -> Iterator[Event]:
+        state = update.project
+        if update.slots is not None:
+            doomed = plan.doomed(
+                update.slots, project.slots, project.snapshot.request if project.snapshot else None
+            )
+            project.slots = update.slots
+            for slot in self._sink.prune(self._host, state.root, doomed):
+                project.news.pop(slot, None)
+                yield Removed((self._host, state.root, slot))
+        project.state = state
+        yield Progress(self._host, replace(state, settled=project.settled))
+        if project.settled:
+            news, project.news = project.news, {}
+            yield Outcome(in_order(news.values()), state.problems)

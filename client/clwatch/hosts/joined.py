@@ -1,0 +1,85 @@
+"""Hosts that were joined with an invite, reached over TCP with CURVE."""
+
+from pathlib import Path
+
+import zmq
+from zmq.utils import z85
+
+from clwatch.protocol import places
+from clwatch.protocol.errors import UnavailableError, UsageError, suggest
+from clwatch.protocol.invite import Invite, check_name, write_private
+from clwatch.sources.tables import parse
+
+_SILENCE_MS = 30_000
+
+
+def joined_names() -> list[str]:
+    return sorted(file.stem for file in places.config_dir().glob("hosts/*.toml"))
+
+
+def join(content: bytes, origin: str, name: str | None) -> tuple[str, Invite]:
+    """A new invite from the same daemon replaces the old one. One from another daemon needs its own name."""
+    invite = parse(content, Invite, origin)
+    name = (name or invite.host).lower()
+    if name == "local":
+        raise UsageError("`local` is your own daemon's name; choose another with --as")
+    if not invite.address.startswith("tcp://"):
+        raise UsageError(f"{origin}: address: expected tcp://HOST:PORT")
+    file = _file(check_name(name, "a host"))
+    if file.exists() and _read(file).server_key != invite.server_key:
+        raise UsageError(f"another host is already called {name}; choose a name with --as, or remove {file}")
+    write_private(file, content)
+    return name, invite
+
+
+class Joined:
+    remote = True
+    patience = 5.0
+
+    def __init__(self, name: str) -> None:
+        self.name = name.lower()
+        if self.name not in (known := joined_names()):
+            hint = (
+                suggest(name, ["local", *known])
+                or "; `clwatch join INVITE` adds one, and ssh://BOX needs none"
+            )
+            raise UsageError(f"there is no host {name!r}{hint}")
+        self._invite = _read(_file(self.name))
+
+    def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
+        secret = z85.encode(bytes.fromhex(self._invite.secret_key))
+        socket.curve_secretkey, socket.curve_publickey = secret, zmq.curve_public(secret)
+        socket.curve_serverkey = bytes.fromhex(self._invite.server_key)
+        socket.ipv6 = "[" in self._invite.address
+        socket.heartbeat_ivl, socket.heartbeat_timeout = _SILENCE_MS // 3, _SILENCE_MS
+        try:
+            socket.connect(self._invite.address)
+        except zmq.ZMQError as error:
+            raise UnavailableError(f"cannot connect to {self._invite.address}: {error.strerror}") from None
+
+    def failure(self, event: int | None) -> str:
+        address = self._invite.address
+        if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+            return "the host refuses your key: it was revoked or replaced; ask its administrator for a new invite"
+        if event in (zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL, zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL):
+            return (
+                f"what answers at {address} does not hold the server key of your invite; "
+                "if the host was set up anew, ask for a new invite"
+            )
+        return f"{address} is unreachable" + (
+            f": no answer within {self.patience:g} s" if event is None else ""
+        )
+
+    def close(self) -> None:
+        pass
+
+
+def _file(name: str) -> Path:
+    return places.config_dir() / "hosts" / f"{name}.toml"
+
+
+def _read(file: Path) -> Invite:
+    try:
+        return parse(file.read_bytes(), Invite, str(file))
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None

@@ -1,0 +1,91 @@
+"""One connection to one daemon. It is never reused: ZeroMQ would hand old messages to a restarted daemon."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+
+import zmq
+
+from clwatch.hosts.route import Route
+from clwatch.protocol import codec, limits
+from clwatch.protocol import messages as m
+from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.snapshot import Problem
+from clwatch.protocol.version import RELEASE
+
+_SILENCE_SECONDS = 5 * m.BEAT_SECONDS
+_BATCH = 16  # so that one busy host does not keep the others waiting
+_FAILURES = (
+    zmq.EVENT_CLOSED
+    | zmq.EVENT_DISCONNECTED
+    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+    | zmq.EVENT_CONNECT_RETRIED
+)
+
+
+class Lost(Exception):
+    def __init__(self, problem: Problem | None, *, again: bool = True) -> None:
+        self.problem = problem
+        """None while the daemon is starting."""
+        self.again = again
+
+
+class Link:
+    def __init__(self, route: Route, *, start: bool) -> None:
+        self._route = route
+        self.welcome: m.Welcome | None = None
+        self.deadline = time.monotonic() + route.patience
+        # A context each, as a name that is slow to resolve holds up every socket of its context.
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._socket = socket = self._context.socket(zmq.DEALER)
+        socket.routing_id = b"c" + os.urandom(m.ROUTING_ID_BYTES)
+        socket.reconnect_ivl, socket.handshake_ivl = 60_000, int(route.patience * 1000)
+        socket.maxmsgsize = limits.MESSAGE_BYTES + 1024
+        socket.sndhwm, socket.rcvhwm = 0, 16
+        self._monitor = socket.get_monitor_socket(_FAILURES)
+        self.sockets = (socket, self._monitor)
+        try:
+            route.connect(socket, start=start)
+            self.send(m.Hello(RELEASE))
+        except (ClwatchError, OSError) as error:
+            self.close()
+            raise Lost(Problem(str(error), 3), again=False) from None
+
+    def send(self, message: m.Message) -> None:
+        frame = codec.encode(message, compress=self._route.remote)
+        try:
+            self._socket.send(frame, zmq.DONTWAIT)
+        except zmq.Again:
+            return  # the connection is gone, which `receive` is about to say
+
+    def receive(self) -> Iterator[m.FromDaemon]:
+        """What has come, without waiting. Raises Lost or ProtocolError."""
+        for _ in range(_BATCH):
+            if not self._socket.poll(0):
+                self._check()
+                return
+            message = codec.decode_from_daemon(self._socket.recv())
+            if isinstance(message, m.Refused):
+                raise Lost(message.problem, again=message.again)
+            if isinstance(message, m.Welcome):
+                self.welcome = message
+            yield message
+            self.deadline = time.monotonic() + _SILENCE_SECONDS
+
+    def close(self) -> None:
+        self._context.destroy(linger=0)
+        self._route.close()
+
+    def _check(self) -> None:
+        event = None
+        if self._monitor.poll(0):
+            event = int.from_bytes(self._monitor.recv_multipart()[0][:2], sys.byteorder)
+        elif time.monotonic() < self.deadline:
+            return
+        if self.welcome:
+            raise Lost(Problem("the connection was lost" if event else "the daemon has stopped answering", 3))
+        reason = self._route.failure(event)
+        raise Lost(Problem(reason, 3) if reason else None, again=event != zmq.EVENT_HANDSHAKE_FAILED_AUTH)

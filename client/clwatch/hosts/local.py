@@ -1,0 +1,99 @@
+"""The user's own daemon, started on demand."""
+
+import os
+import socket as sockets
+import sys
+import threading
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import zmq
+
+from clwatch.protocol import places
+from clwatch.protocol.errors import UnavailableError
+
+_START_SECONDS = 60
+
+
+class Local:
+    name = "local"
+    remote = False
+    patience = 30.0
+
+    def __init__(self) -> None:
+        if sys.platform != "linux":
+            raise UnavailableError("the daemon runs only on Linux; name another machine with --host")
+        self._launch: Launch | None = None
+
+    def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
+        path = places.local_socket()
+        if is_running():
+            self._launch = None
+        elif start and (not self._launch or self._launch.gave_way):
+            self._launch = Launch(path)
+        socket.connect(f"ipc://{places.short_path(path)}")
+
+    def failure(self, event: int | None) -> str | None:
+        if not self._launch:
+            return "the daemon does not answer" if event is None else "no daemon is running"
+        if reason := self._launch.failure():
+            self._launch = None
+        return reason
+
+    def close(self) -> None:
+        pass
+
+
+class Launch:
+    """A daemon that is starting. It outlives this process, and leaves at once if another got there first."""
+
+    def __init__(self, path: Path) -> None:
+        import subprocess
+
+        if not find_spec("pyopencl"):
+            raise UnavailableError(
+                "this is a client-only install, which cannot build by itself. Name a host with --host, "
+                'or in a clone of clwatch run: pip install ".[daemon]"'
+            )
+        self._log = path.with_suffix(".log")
+        self._deadline = time.monotonic() + _START_SECONDS
+        environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "clwatchd", "serve", "--on-demand"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                start_new_session=True,
+            )
+        threading.Thread(target=self._process.wait, daemon=True).start()  # or it would linger as a zombie
+
+    @property
+    def gave_way(self) -> bool:
+        """To a daemon that may itself have been on its way out."""
+        return self._process.returncode == 0
+
+    def failure(self) -> str | None:
+        if self._process.returncode:
+            last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+            return f"the daemon did not start: {last.removeprefix('clwatchd: ')}"
+        if time.monotonic() > self._deadline:
+            return f"the daemon did not start within {_START_SECONDS} s; see {self._log}"
+        return None
+
+
+def is_running() -> bool:
+    if sys.platform == "linux" and (connection := dial(places.local_socket())):
+        connection.close()
+        return True
+    return False
+
+
+def dial(path: Path) -> sockets.socket | None:
+    connection = sockets.socket(sockets.AF_UNIX)
+    if connection.connect_ex(places.short_path(path)) == 0:
+        return connection
+    connection.close()
+    return None

@@ -1,0 +1,79 @@
+"""The user's own daemon on another machine, through the standard input and output of the system's ssh.
+
+That needs no open port and no forwarding, and ssh's own configuration, keys and agent apply.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+import socket as sockets
+import subprocess
+import tempfile
+from pathlib import Path
+
+import zmq
+
+from clwatch.protocol import places
+from clwatch.protocol.errors import UnavailableError, UsageError
+
+_HOST = re.compile(
+    r"ssh://(?P<user>\w[\w.@-]*@)?(?:(?P<box>\w[\w.-]*)|\[(?P<ip>[\da-fA-F:]+)\])(?::(?P<port>\d+))?/?"
+)
+# A shell that is not interactive often lacks the folder that pip and pipx install into.
+_REMOTE_COMMAND = """sh -c 'PATH="$PATH:$HOME/.local/bin" exec clwatch tunnel'"""
+_NOT_FOUND = 127
+
+
+class Ssh:
+    remote = True
+    patience = 120.0  # ssh may be asking for a password
+
+    def __init__(self, host: str) -> None:
+        if not (parts := _HOST.fullmatch(host)):
+            raise UsageError(f"{host!r} is not of the form ssh://[USER@]BOX[:PORT]")
+        self.name = host.removeprefix("ssh://").rstrip("/")
+        remote = os.environ.get("CLWATCH_REMOTE")
+        self._command = [
+            *shlex.split(os.environ.get("CLWATCH_SSH", "ssh")),
+            *("-T", "-o", "ConnectTimeout=5", *(("-p", parts["port"]) if parts["port"] else ())),
+            f"{parts['user'] or ''}{parts['box'] or parts['ip']}",
+            f"{shlex.quote(remote)} tunnel" if remote else _REMOTE_COMMAND,
+        ]
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
+        with tempfile.TemporaryDirectory() as folder, sockets.socket(sockets.AF_UNIX) as listener:
+            path = places.short_path(Path(folder, "tunnel"))
+            listener.bind(path)
+            listener.listen()
+            listener.settimeout(5)
+            socket.connect(f"ipc://{path}")
+            try:
+                with listener.accept()[0] as end:
+                    self._errors = tempfile.TemporaryFile()  # noqa: SIM115  # closed with the process
+                    self._process = subprocess.Popen(
+                        self._command, stdin=end.fileno(), stdout=end.fileno(), stderr=self._errors
+                    )
+            except OSError as error:
+                raise UnavailableError(f"cannot run {self._command[0]}: {error.strerror}") from None
+
+    def failure(self, event: int | None) -> str:
+        assert self._process
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.2)
+        if self._process.returncode == _NOT_FOUND:
+            return "clwatch is not on the PATH there; install it, or set CLWATCH_REMOTE to its path"
+        self._errors.seek(0)
+        said = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return (
+            said
+            or "the tunnel gave no valid answer; does a start-up file of your shell there print something?"
+        )
+
+    def close(self) -> None:
+        if self._process:
+            self._process.terminate()
+            self._process.wait()
+            self._errors.close()
+            self._process = None

@@ -1,0 +1,1 @@
+"""Keeping a folder equal to what daemons publish."""

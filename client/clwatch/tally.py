@@ -1,0 +1,46 @@
+"""Adds a command's events up to its outcome."""
+
+from msgspec.structs import replace
+
+from clwatch.protocol.errors import suggest
+from clwatch.protocol.snapshot import Problem
+from clwatch.results import Event, Health, Outcome, Removed, Result, ResultKey, in_order
+
+
+class Tally:
+    def __init__(self, kernels: tuple[str, ...] = ()) -> None:
+        self._kernels = kernels
+        self._results: dict[ResultKey, Result] = {}
+        self._problems: dict[Problem, None] = {}
+
+    def add(self, event: Event | None) -> None:
+        match event:
+            case Result():
+                self._results[event.key] = event
+            case Removed():
+                self._results.pop(event.key, None)
+            case Outcome():
+                self._problems |= dict.fromkeys(event.problems)
+            case Health(state="refused") if event.trouble:
+                self._problems[event.trouble] = None
+
+    def outcome(self) -> Outcome:
+        results = in_order(result for result in self._results.values() if result.report.status != "partial")
+        known = {name for result in results for name in result.kernels}
+        problems = list(self._problems)
+        if not problems and all(result.ok for result in results):
+            absent = (name for name in self._kernels if name not in known)
+            problems = [Problem(f"there is no kernel {name!r}{suggest(name, known)}") for name in absent]
+        return narrowed(Outcome(results, tuple(problems)), self._kernels)
+
+
+def narrowed(outcome: Outcome, kernels: tuple[str, ...]) -> Outcome:
+    """As `--kernel` shows it. The mirror always has every kernel, or the others' listings would go stale."""
+    if not kernels:
+        return outcome
+    results = []
+    for result in outcome:
+        chosen = {name: kernel for name, kernel in result.kernels.items() if name in kernels}
+        if chosen or not result.ok:
+            results.append(replace(result, report=replace(result.report, kernels=chosen)))
+    return Outcome(tuple(results), outcome.problems)

@@ -1,0 +1,60 @@
+"""Runs a client to its end, showing what comes."""
+
+import sys
+import time
+
+from clwatch.client import Client
+from clwatch.results import Health, Outcome
+from clwatch.tally import Tally, narrowed
+from clwatch.views.data import outcome_data, print_json
+from clwatch.views.terminal import Terminal
+
+
+def gather(client: Client, kernels: tuple[str, ...] = ()) -> Outcome:
+    """Everything, with progress meanwhile."""
+    terminal, tally = Terminal(), Tally(kernels)
+    try:
+        for event in client.events():
+            terminal.track(event)
+            tally.add(event)
+    finally:
+        terminal.clear()
+    return tally.outcome()
+
+
+def once(client: Client, kernels: tuple[str, ...], *, as_json: bool) -> int:
+    outcome = gather(client, kernels)
+    if as_json:
+        print_json(outcome_data(outcome))
+        Terminal().complain(outcome)
+    else:
+        Terminal().show(outcome, hosts=len(client.peers) > 1)
+    return outcome.exit_code
+
+
+def forever(client: Client, kernels: tuple[str, ...], *, as_json: bool) -> int:
+    """Until interrupted, which is how it normally ends, or until every host has refused."""
+    terminal, troubled, code = Terminal(), set(), 0
+    try:
+        for event in client.events():
+            terminal.track(event)
+            if isinstance(event, Health):
+                if problem := event.trouble:
+                    troubled.add(event.host)
+                    code, event = problem.exit_code, Outcome((), (problem,))
+                elif event.host in troubled:
+                    terminal.write([f"clwatch: {event.host}: connected"], sys.stderr)
+            if not isinstance(event, Outcome) or not (event.results or event.problems):
+                continue
+            if as_json:
+                print_json(outcome_data(narrowed(event, kernels)), one_line=True)
+            else:
+                terminal.write(
+                    [f"-- {time.strftime('%H:%M:%S')}"] if event.results else [], sys.stdout, "note"
+                )
+                terminal.show(narrowed(event, kernels), hosts=len(client.peers) > 1)
+    except KeyboardInterrupt:
+        return 0
+    finally:
+        terminal.clear()
+    return code

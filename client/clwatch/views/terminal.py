@@ -1,0 +1,85 @@
+"""Writing to the terminal or a pipe. Everything passes through here, and is made harmless first."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterable
+from typing import TextIO
+
+from clwatch.protocol.text import printable
+from clwatch.results import Event, Outcome, Progress
+from clwatch.views import summary, words
+
+_COLOURS = {"error": "31", "warning": "33", "note": "2", "heading": "1"}
+_QUIET_SECONDS = 0.5  # work that is over sooner shows no progress
+_PIPED_EVERY_SECONDS = 5.0
+
+
+def is_interactive(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+class Terminal:
+    """Tables go to standard output; diagnostics, problems and progress to standard error."""
+
+    def __init__(self) -> None:
+        self._busy: dict[tuple[str, str], Progress] = {}
+        self._due = 0.0
+        self._shown = ""
+
+    def show(self, outcome: Outcome, *, hosts: bool) -> None:
+        table = summary.table(outcome, hosts=hosts)
+        self.write(table[:1], sys.stdout, "heading")
+        self.write((*table[1:], *summary.rankings(outcome, hosts=hosts)), sys.stdout)
+        for diagnostic, results in words.merged_diagnostics(outcome).items():
+            self.write(
+                [words.diagnostic_line(diagnostic, results, hosts=hosts)], sys.stderr, diagnostic.severity
+            )
+        self.write(summary.gaps(outcome, hosts=hosts), sys.stderr, "note")
+        self.complain(outcome)
+        self.write([summary.footer(outcome)] if outcome.results else [], sys.stdout)
+
+    def complain(self, outcome: Outcome) -> None:
+        self.write((f"clwatch: {problem.message}" for problem in outcome.problems), sys.stderr, "error")
+
+    def write(self, lines: Iterable[str], stream: TextIO, style: str = "") -> None:
+        self.clear()
+        coloured = style and is_interactive(stream) and not os.environ.get("NO_COLOR")
+        for line in map(printable, lines):
+            stream.write(f"\x1b[{_COLOURS[style]}m{line}\x1b[0m\n" if coloured else f"{line}\n")
+        stream.flush()
+
+    def track(self, event: Event | None) -> None:
+        """Shows progress once work has gone on for a while."""
+        now = time.monotonic()
+        if isinstance(event, Progress):
+            self._due = self._due if self._busy else now + _QUIET_SECONDS
+            self._busy[event.host, event.project.root] = event
+            if event.project.settled:
+                del self._busy[event.host, event.project.root]
+        if not self._busy:
+            self.clear()
+        elif now >= self._due:
+            states = [progress.project for progress in self._busy.values()]
+            activity = next((state.activity for state in states if state.activity), None)
+            done, jobs = sum(state.done for state in states), sum(state.jobs for state in states)
+            self._progress(
+                printable(activity or f"building: {done} of {jobs} done" if activity or jobs else "starting")
+            )
+
+    def clear(self) -> None:
+        if self._shown and is_interactive(sys.stderr):
+            sys.stderr.write("\r\x1b[K")
+            sys.stderr.flush()
+            self._shown = ""
+
+    def _progress(self, text: str) -> None:
+        if is_interactive(sys.stderr):
+            sys.stderr.write(f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}")
+            self._due = time.monotonic() + 0.1
+        elif text != self._shown and text != "starting":
+            sys.stderr.write(f"{text}\n")
+            self._due = time.monotonic() + _PIPED_EVERY_SECONDS
+        sys.stderr.flush()
+        self._shown = text
