@@ -140,9 +140,9 @@ def test_cpp_for_opencl(worker, options):
 
 
 def test_a_kernel_keeps_its_listing_and_hash_when_another_changes(worker):
-    other = "kernel void a(global int *x) {{ for (int i = 0; i < *x; i++) {} }} constant int pad[] = {{{}}};"
-    bodies = [("x[i] = 1;", "1"), ("if (x[i]) x[i + 9] = x[x[i]] / i;", "1, 2, 3")]
-    first, second = (worker.build("gfx1100", other.format(*body) + CALLS) for body in bodies)
+    other = "kernel void a(global int *x) {{ for (int i = 0; i < *x; i++) {} }}"
+    bodies = ["x[i] = 1;", "if (x[i]) x[i + 9] = x[x[i]] / i;"]
+    first, second = (worker.build("gfx1100", other.format(body) + CALLS) for body in bodies)
     assert first.kernels["a"].code_sha256 != second.kernels["a"].code_sha256
     assert first.kernels["k"] == second.kernels["k"]
     assert first.files["kernels/k.isa"] == second.files["kernels/k.isa"]
@@ -157,6 +157,13 @@ def test_the_hash_follows_code_and_constants_but_not_comments(worker, target):
     assert fingerprint(CALLS) == fingerprint("// a comment\nkernel void a(void) {}\n" + CALLS)
     assert fingerprint(CALLS) != fingerprint(CALLS.replace("7, 9", "7, 10"))
     assert fingerprint(CALLS) != fingerprint(CALLS.replace("x * table", "x + table"))
+
+
+def test_the_hash_follows_a_table_that_is_addressed_from_outside(worker):
+    source = """constant int before[] = {1, 2, 3, 4}, table[] = {5, 6, 7, %d};
+    kernel void k(global long *x) { *x = (table - 2)[*x]; }"""
+    first, second = (worker.build("gfx1100", source % last).kernels["k"] for last in (8, 9))
+    assert first.code_sha256 != second.code_sha256
 
 
 def test_two_workers_give_the_same_bytes_and_name_no_scratch_folder(worker, tmp_path):

@@ -5,6 +5,7 @@ import bisect
 import io
 import re
 import struct
+from functools import cached_property
 from typing import Literal
 
 import msgspec
@@ -142,7 +143,16 @@ class CodeObject:
                     parts.append((reached.index(target[0]), target[1]))
                 sure = sure and target is not None
             parts.append(content)
+        if not all(symbol.is_code for symbol in reached):  # `table[i - 1]` may start from the table before
+            parts.append(self._constants)
         return digest(parts, None if sure else self._loaded)
+
+    @cached_property
+    def _constants(self) -> str:
+        tables = (
+            symbol for symbol in self._ordered if not symbol.is_code and not symbol.name.endswith(".kd")
+        )
+        return digest(*(table.content for table in tables))
 
     def _read(self, elf: ELFFile) -> None:
         if elf["e_machine"] != "EM_AMDGPU":
