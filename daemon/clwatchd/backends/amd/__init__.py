@@ -24,7 +24,7 @@ def locate() -> list[Toolchain]:
     folders = [root / lib for root in rocm_roots() for lib in ("lib", "lib64")]
     candidates = [*(folder / name for folder in folders for name in _LIBRARIES), *_known_to_the_loader()]
     libraries = dict.fromkeys(path.resolve() for path in candidates if path.is_file())
-    found = [Toolchain("amd", str(path), "system", (str(path.parent.parent),)) for path in libraries]
+    found = [Toolchain("amd", str(path), "system", _readable(path)) for path in libraries]
     if prefix := embedded.installed():
         found.append(Toolchain("amd", str(prefix / "lib" / "libamd_comgr.so"), "embedded"))
     return found
@@ -38,6 +38,12 @@ def load(toolchain: Toolchain, scratch: Path) -> Compiler:
 
 def rocm_roots() -> list[Path]:
     return [Path(root) for root in (os.environ.get("ROCM_PATH"), "/opt/rocm") if root]
+
+
+def _readable(library: Path) -> tuple[str, ...]:
+    """Its own folder, and those with ROCm's LLVM. Never their parent, which may be someone's home."""
+    folders = (library.parent, *(library.parent.parent / name for name in ("lib", "llvm")))
+    return tuple(dict.fromkeys(str(folder) for folder in folders if folder.is_dir()))
 
 
 def _known_to_the_loader() -> list[Path]:
