@@ -6,8 +6,8 @@ from typing import Self, TypeVar
 
 import zmq
 
-from clwatch.hosts.link import Link, Lost
-from clwatch.hosts.route import route
+from clwatch.hosts.link import Link
+from clwatch.hosts.route import Lost, route
 from clwatch.protocol import limits
 from clwatch.protocol import messages as m
 from clwatch.protocol.errors import UnavailableError
@@ -63,6 +63,8 @@ class Asker:
         while page.more:
             before = page.revisions[-1].id if page.revisions else None
             page = self.ask(m.AskHistory(root, programs, before), m.History)
+            if not page.revisions:
+                return
             yield from page.revisions
 
     def blobs(self, hashes: Iterable[str]) -> dict[str, bytes]:

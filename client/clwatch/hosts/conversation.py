@@ -12,7 +12,7 @@ from clwatch.protocol import messages as m
 from clwatch.protocol.codec import ProtocolError
 from clwatch.protocol.record import sha256
 from clwatch.protocol.report import Report, Slot
-from clwatch.protocol.snapshot import Snapshot
+from clwatch.protocol.snapshot import Problem, Snapshot
 from clwatch.results import Event, Outcome, Progress, Removed, Result, in_order
 
 _UNACKNOWLEDGED = 64  # far more than a daemon may send ahead
@@ -66,6 +66,8 @@ class Conversation:
             case m.Served() if self._subscribed:
                 self._listed = True
                 self._projects = {root: self._projects.get(root) or _Followed() for root in message.roots}
+                if not message.roots:
+                    yield Outcome((), (Problem(f"{self._host}: it watches no project that you may mirror"),))
             case m.Update() if len(self._updates) < _UNACKNOWLEDGED:
                 self._updates.append(message)
             case m.Update():
@@ -101,7 +103,8 @@ class Conversation:
         project = self._projects.get(root)
         if project and self._waiting is None:
             self._contents = {sha256(content): content for content in update.contents}
-            self._waiting = [replace(report, host=self._host, root=root) for report in update.reports]
+            latest = {report.slot: report for report in update.reports}
+            self._waiting = [replace(report, host=self._host, root=root) for report in latest.values()]
         if project and self._waiting:
             results, lacking = self._sink.apply(self._waiting, self._contents)
             applied = {id(result.report) for result in results}

@@ -5,6 +5,7 @@ from pathlib import Path
 import zmq
 from zmq.utils import z85
 
+from clwatch.hosts.route import Lost
 from clwatch.protocol import places
 from clwatch.protocol.errors import UnavailableError, UsageError, suggest
 from clwatch.protocol.invite import Invite, check_name, write_private
@@ -57,18 +58,18 @@ class Joined:
         except zmq.ZMQError as error:
             raise UnavailableError(f"cannot connect to {self._invite.address}: {error.strerror}") from None
 
-    def failure(self, event: int | None) -> str:
+    def failure(self, event: int | None) -> Lost:
         address = self._invite.address
         if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-            return "the host refuses your key: it was revoked or replaced; ask its administrator for a new invite"
+            reason = "the host refuses your key: it was revoked or replaced; ask its administrator for a new invite"
+            return Lost.because(reason, again=False)
         if event in (zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL, zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL):
-            return (
+            return Lost.because(
                 f"what answers at {address} does not hold the server key of your invite; "
                 "if the host was set up anew, ask for a new invite"
             )
-        return f"{address} is unreachable" + (
-            f": no answer within {self.patience:g} s" if event is None else ""
-        )
+        silence = f": no answer within {self.patience:g} s" if event is None else ""
+        return Lost.because(f"{address} is unreachable{silence}")
 
     def close(self) -> None:
         pass

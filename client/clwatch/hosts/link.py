@@ -2,20 +2,20 @@
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
 import zmq
 
-from clwatch.hosts.route import Route
+from clwatch.hosts.route import Lost, Route
 from clwatch.protocol import codec, limits
 from clwatch.protocol import messages as m
 from clwatch.protocol.errors import ClwatchError
-from clwatch.protocol.snapshot import Problem
 from clwatch.protocol.version import RELEASE
 
 _SILENCE_SECONDS = 5 * m.BEAT_SECONDS
-_BATCH = 16  # so that one busy host does not keep the others waiting
+_BATCH = 4  # so that one busy host does not keep the others waiting
 _FAILURES = (
     zmq.EVENT_CLOSED
     | zmq.EVENT_DISCONNECTED
@@ -24,13 +24,6 @@ _FAILURES = (
     | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_CONNECT_RETRIED
 )
-
-
-class Lost(Exception):
-    def __init__(self, problem: Problem | None, *, again: bool = True) -> None:
-        self.problem = problem
-        """None while the daemon is starting."""
-        self.again = again
 
 
 class Link:
@@ -42,7 +35,8 @@ class Link:
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._socket = socket = self._context.socket(zmq.DEALER)
         socket.routing_id = b"c" + os.urandom(m.ROUTING_ID_BYTES)
-        socket.reconnect_ivl, socket.handshake_ivl = 60_000, int(route.patience * 1000)
+        # ZeroMQ's own limit on a handshake would report silence as it reports a wrong key.
+        socket.reconnect_ivl, socket.handshake_ivl = 60_000, 0
         socket.maxmsgsize = limits.MESSAGE_BYTES + 1024
         socket.sndhwm, socket.rcvhwm = 0, 16
         self._monitor = socket.get_monitor_socket(_FAILURES)
@@ -52,7 +46,7 @@ class Link:
             self.send(m.Hello(RELEASE))
         except (ClwatchError, OSError) as error:
             self.close()
-            raise Lost(Problem(str(error), 3), again=False) from None
+            raise Lost.because(str(error), again=False) from None
 
     def send(self, message: m.Message) -> None:
         frame = codec.encode(message, compress=self._route.remote)
@@ -62,12 +56,17 @@ class Link:
             return  # the connection is gone, which `receive` is about to say
 
     def receive(self) -> Iterator[m.FromDaemon]:
-        """What has come, without waiting. Raises Lost or ProtocolError."""
+        """What has come, without waiting. Raises Lost."""
         for _ in range(_BATCH):
+            has_ended = self._monitor.poll(0)  # asked first, so that the daemon's last words are heard
             if not self._socket.poll(0):
-                self._check()
+                if has_ended or time.monotonic() >= self.deadline:
+                    raise self._loss()
                 return
-            message = codec.decode_from_daemon(self._socket.recv())
+            try:
+                message = codec.decode_from_daemon(self._socket.recv())
+            except codec.ProtocolError as error:
+                raise Lost.because(str(error), again=False) from None
             if isinstance(message, m.Refused):
                 raise Lost(message.problem, again=message.again)
             if isinstance(message, m.Welcome):
@@ -76,16 +75,17 @@ class Link:
             self.deadline = time.monotonic() + _SILENCE_SECONDS
 
     def close(self) -> None:
-        self._context.destroy(linger=0)
-        self._route.close()
+        if not self._socket.closed:
+            for socket in self.sockets:
+                socket.close(linger=0)
+            # Ending a context waits for a name that it is still resolving, and other hosts must not.
+            threading.Thread(target=self._context.term, daemon=True).start()
+            self._route.close()
 
-    def _check(self) -> None:
+    def _loss(self) -> Lost:
         event = None
         if self._monitor.poll(0):
             event = int.from_bytes(self._monitor.recv_multipart()[0][:2], sys.byteorder)
-        elif time.monotonic() < self.deadline:
-            return
         if self.welcome:
-            raise Lost(Problem("the connection was lost" if event else "the daemon has stopped answering", 3))
-        reason = self._route.failure(event)
-        raise Lost(Problem(reason, 3) if reason else None, again=event != zmq.EVENT_HANDSHAKE_FAILED_AUTH)
+            return Lost.because("the connection was lost" if event else "the daemon has stopped answering")
+        return self._route.failure(event)

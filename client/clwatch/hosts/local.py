@@ -10,10 +10,12 @@ from pathlib import Path
 
 import zmq
 
+from clwatch.hosts.route import Lost
 from clwatch.protocol import places
 from clwatch.protocol.errors import UnavailableError
 
 _START_SECONDS = 60
+_MISSES = 100
 
 
 class Local:
@@ -25,21 +27,31 @@ class Local:
         if sys.platform != "linux":
             raise UnavailableError("the daemon runs only on Linux; name another machine with --host")
         self._launch: Launch | None = None
+        self._start, self._missed = False, 0
 
     def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
         path = places.local_socket()
+        self._start = start
         if is_running():
             self._launch = None
         elif start and (not self._launch or self._launch.gave_way):
-            self._launch = Launch(path)
+            self._launch, self._missed = Launch(path), 0
         socket.connect(f"ipc://{places.short_path(path)}")
 
-    def failure(self, event: int | None) -> str | None:
-        if not self._launch:
-            return "the daemon does not answer" if event is None else "no daemon is running"
-        if reason := self._launch.failure():
-            self._launch = None
-        return reason
+    def failure(self, event: int | None) -> Lost:
+        if self._launch:
+            reason = self._launch.failure()
+        elif event is None:
+            reason = f"the daemon does not answer; its process id is in {places.local_socket().with_suffix('.pid')}"
+        elif self._start and self._missed < _MISSES:
+            self._missed += 1
+            reason = None  # the one that was found was on its way out, so another can be started
+        else:
+            reason = "no daemon is running"
+        if not reason:
+            return Lost(None)
+        self._launch, self._missed = None, 0
+        return Lost.because(reason)
 
     def close(self) -> None:
         pass

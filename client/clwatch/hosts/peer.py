@@ -7,8 +7,8 @@ import zmq
 
 from clwatch.hosts.ask import STARTING_SECONDS
 from clwatch.hosts.conversation import Conversation
-from clwatch.hosts.link import Link, Lost
-from clwatch.hosts.route import Route
+from clwatch.hosts.link import Link
+from clwatch.hosts.route import Lost, Route
 from clwatch.mirror.sink import Sink
 from clwatch.protocol import messages as m
 from clwatch.protocol.errors import ClwatchError
@@ -31,6 +31,9 @@ class Peer:
         self._snapshots: dict[str, tuple[Snapshot, Read]] = {}
         self._unsent: set[str] = set()
         self._has_work = False
+        self._last_loss: Problem | None = None
+        self._stumbling = False
+        """Each connection ends alike (a full disk), so only settling shows that all is well again."""
         self._born = self._retry_at = time.monotonic()
         self._pause, self._losses = _FIRST_RETRY_SECONDS, 0
 
@@ -91,11 +94,14 @@ class Peer:
                 )
                 self._unsent = set(self._snapshots)
                 self._flush()
-                yield from self._become(Health(self._route.name, "connected"))
+                if not self._stumbling:
+                    yield from self._become(Health(self._route.name, "connected"))
             elif self._conversation:
                 yield from self._conversation.handle(message)
         if self.finished:
             self._has_work, self._pause = False, _FIRST_RETRY_SECONDS
+            self._stumbling, self._last_loss = False, None
+            yield from self._become(Health(self._route.name, "connected"))
 
     def _flush(self) -> None:
         while self._conversation and self._unsent:
@@ -108,6 +114,7 @@ class Peer:
             self._retry_at = time.monotonic() + STARTING_SECONDS
             return
         self._losses += was_connected
+        self._stumbling, self._last_loss = was_connected and lost.problem == self._last_loss, lost.problem
         self._retry_at = time.monotonic() + self._pause
         self._pause = min(2 * self._pause, _LAST_RETRY_SECONDS[self._route.remote])
         is_awaited = self._subscribe and not self._route.remote

@@ -4,6 +4,19 @@ from typing import Protocol
 
 import zmq
 
+from clwatch.protocol.snapshot import Problem
+
+
+class Lost(Exception):
+    def __init__(self, problem: Problem | None, *, again: bool = True) -> None:
+        self.problem = problem
+        """None while the daemon is starting."""
+        self.again = again
+
+    @staticmethod
+    def because(reason: str, *, again: bool = True) -> "Lost":
+        return Lost(Problem(reason, 3), again=again)
+
 
 class Route(Protocol):
     name: str
@@ -15,8 +28,8 @@ class Route(Protocol):
     def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
         """With `start`, a daemon that is not running is wanted. Raises UnavailableError."""
 
-    def failure(self, event: int | None) -> str | None:
-        """Why connecting failed, given ZeroMQ's event (None for silence). None to try again at once."""
+    def failure(self, event: int | None) -> Lost:
+        """Why connecting failed, given ZeroMQ's event (None for silence)."""
 
     def close(self) -> None: ...
 

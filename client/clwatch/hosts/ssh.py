@@ -14,6 +14,8 @@ from pathlib import Path
 
 import zmq
 
+from clwatch.hosts.joined import joined_names
+from clwatch.hosts.route import Lost
 from clwatch.protocol import places
 from clwatch.protocol.errors import UnavailableError, UsageError
 
@@ -23,6 +25,8 @@ _HOST = re.compile(
 # A shell that is not interactive often lacks the folder that pip and pipx install into.
 _REMOTE_COMMAND = """sh -c 'PATH="$PATH:$HOME/.local/bin" exec clwatch tunnel'"""
 _NOT_FOUND = 127
+# Trying these again mends nothing, asks for the password anew, and may get the user locked out.
+_FINAL = re.compile("Permission denied|Host key verification failed|Too many authentication failures")
 
 
 class Ssh:
@@ -33,6 +37,8 @@ class Ssh:
         if not (parts := _HOST.fullmatch(host)):
             raise UsageError(f"{host!r} is not of the form ssh://[USER@]BOX[:PORT]")
         self.name = host.removeprefix("ssh://").rstrip("/")
+        if self.name.lower() in ("local", *joined_names()):  # another daemon, which needs another folder
+            self.name = f"{self.name}@ssh"
         remote = os.environ.get("CLWATCH_REMOTE")
         self._command = [
             *shlex.split(os.environ.get("CLWATCH_SSH", "ssh")),
@@ -58,18 +64,21 @@ class Ssh:
             except OSError as error:
                 raise UnavailableError(f"cannot run {self._command[0]}: {error.strerror}") from None
 
-    def failure(self, event: int | None) -> str:
+    def failure(self, event: int | None) -> Lost:
         assert self._process
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(0.2)
         if self._process.returncode == _NOT_FOUND:
-            return "clwatch is not on the PATH there; install it, or set CLWATCH_REMOTE to its path"
+            reason = "clwatch is not on the PATH there; install it, or set CLWATCH_REMOTE to its path"
+            return Lost.because(reason, again=False)
+        if self._process.returncode is None:
+            return Lost.because(
+                "the tunnel gave no valid answer; does a start-up file of your shell there print something?"
+            )
         self._errors.seek(0)
-        said = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return (
-            said
-            or "the tunnel gave no valid answer; does a start-up file of your shell there print something?"
-        )
+        said = self._errors.read().decode(errors="replace").strip()
+        last = said.rpartition("\n")[2] or f"ssh ended with status {self._process.returncode}"
+        return Lost.because(last, again=not _FINAL.search(said))
 
     def close(self) -> None:
         if self._process:

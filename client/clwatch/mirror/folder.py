@@ -1,172 +1,169 @@
-"""The mirrored folder.
+"""The mirrored folder (docs/mirror.md).
 
-Each file appears whole, by rename, and the report comes last. What is about to be written is noted first,
-so after a crash every file is still known to be ours or the user's. The user's are moved aside, never lost.
+What is about to be written is noted first, so after a crash every file is still known to be ours or the
+user's. The ledger holds nothing that the reports do not, so a damaged one is made anew from them.
 """
 
 import contextlib
-import hashlib
 import itertools
 import os
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
-from clwatch.mirror import plan
-from clwatch.mirror.ledger import Ledger, Written
+from clwatch.mirror import files, plan
+from clwatch.mirror.ledger import Damaged, Ledger, Written
+from clwatch.mirror.lock import locked
 from clwatch.mirror.plan import REPORT
 from clwatch.mirror.sink import Doomed
+from clwatch.protocol.codec import ProtocolError
 from clwatch.protocol.record import sha256
 from clwatch.protocol.report import Report, Slot
 from clwatch.results import Result
 from clwatch.sources.files import MIRROR_FOLDER, MIRRORED_HOSTS
 
-_NOT_A_FILE = "not a file"
-_INCOMING = f"{MIRROR_FOLDER}/incoming"  # one name will do, as only the holder of the lock writes
+T = TypeVar("T")
 
 
 class Mirror:
     def __init__(self, out: Path) -> None:
         self._out = out.absolute()
+        self._own, self._hosts = self._out / MIRROR_FOLDER, self._out / MIRRORED_HOSTS
+        self._incoming = f"{self._own}/incoming"
         self._ledger: Ledger | None = None
 
     def apply(
         self, reports: Sequence[Report], contents: Mapping[str, bytes]
     ) -> tuple[list[Result], set[str]]:
-        ledger, results, lacking, pending = self._open(), [], set(), []
-        with ledger.locked():
-            for report in reports:
-                plan.check_names(report.files)
-                folder = self._folder_of(ledger, report)
-                text = msgspec.json.format(msgspec.json.encode(report)) + b"\n"
-                wanted = report.files | {REPORT: sha256(text)}
-                ledger.note(folder, report, _joined(self._ours(ledger, folder), wanted))
-                pending.append((report, folder, text, wanted))
-        with ledger.locked():
-            for report, folder, text, wanted in pending:
-                ours = ledger.written(folder) or {}
-                steps = self._plan(folder, wanted, ours)
-                if absent := {wanted[name] for name in steps.write if name != REPORT} - contents.keys():
-                    lacking |= absent
-                    continue
-                written = {name: text if name == REPORT else contents[wanted[name]] for name in steps.write}
-                self._carry_out(folder, steps, written)
-                ledger.note(folder, report, _joined({}, wanted))
-                results.append(Result(report, self._out / folder))
-        return results, lacking
+        for report in reports:
+            plan.check_names(report.files)
+        return self._in_turn(lambda ledger: self._apply(ledger, reports, contents))
 
     def prune(self, host: str, root: str, doomed: Doomed) -> list[Slot]:
-        if not (self._out / MIRROR_FOLDER).exists():
+        if not self._own.exists():
             return []
-        ledger, gone = self._open(), []
-        with ledger.locked():
-            for folder, slot, source in ledger.results(host, root):
-                if doomed(slot, source):
-                    steps = self._plan(folder, {}, ledger.written(folder) or {})
-                    steps.remove.sort(
-                        key=lambda name: name != REPORT
-                    )  # no report may name a file that is gone
-                    self._carry_out(folder, steps, {})
-                    self._remove_if_empty(folder)
-                    ledger.forget(folder)
-                    gone.append(slot)
-        return gone
+        return self._in_turn(lambda ledger: self._prune(ledger, host, root, doomed))
 
     def close(self) -> None:
         if self._ledger:
             self._ledger.close()
             self._ledger = None
 
+    def _apply(
+        self, ledger: Ledger, reports: Sequence[Report], contents: Mapping[str, bytes]
+    ) -> tuple[list[Result], set[str]]:
+        results, lacking, pending = [], set(), []
+        with ledger.transaction():
+            homes = {host: self._host_folder(ledger, host) for host in {report.host for report in reports}}
+            for report in reports:
+                folder, text = self._result_folder(ledger, homes[report.host], report), _text(report)
+                wanted, ours = report.files | {REPORT: sha256(text)}, ledger.written(folder)
+                found = files.Files(f"{self._out}/{folder}", {*wanted, *ours})
+                steps = plan.steps(wanted, ours, found.hashes)
+                if absent := {wanted[name] for name in steps.write if name != REPORT} - contents.keys():
+                    lacking |= absent
+                    continue
+                results.append(Result(report, self._out / folder))
+                if (meanwhile := _joined(ours, wanted)) != ours:
+                    ledger.note(folder, report, meanwhile)
+                new = {name: text if name == REPORT else contents[wanted[name]] for name in steps.write}
+                pending.append((report, folder, found, steps, new, meanwhile, _joined({}, wanted)))
+        with ledger.transaction():
+            for report, folder, found, steps, new, meanwhile, at_last in pending:
+                found.change(steps, new, self._incoming)
+                if at_last != meanwhile:
+                    ledger.note(folder, report, at_last)
+        return results, lacking
+
+    def _prune(self, ledger: Ledger, host: str, root: str, doomed: Doomed) -> list[Slot]:
+        gone = []
+        with ledger.transaction():
+            for folder, entry in ledger.results(host, root).items():
+                if doomed(entry.slot, entry.source):
+                    found = files.Files(f"{self._out}/{folder}", entry.written)
+                    found.change(plan.steps({}, entry.written, found.hashes), {}, self._incoming)
+                    self._remove_if_empty(self._out / folder)
+                    ledger.forget(folder)
+                    gone.append(entry.slot)
+        return gone
+
+    def _in_turn(self, work: Callable[[Ledger], T]) -> T:
+        if not (self._ledger and self._ledger.is_in_place):
+            self._own.mkdir(parents=True, exist_ok=True)
+        with locked(self._own / "lock"):
+            try:
+                return work(self._open())
+            except Damaged:
+                return work(self._open())
+
     def _open(self) -> Ledger:
-        """Again, if the user has removed the folder meanwhile."""
-        file = self._out / MIRROR_FOLDER / "ledger.sqlite"
-        with contextlib.suppress(FileNotFoundError):
-            if self._ledger and file.stat().st_ino == self._ledger.inode:
-                return self._ledger
-        self.close()
-        if not (self._out / MIRRORED_HOSTS).exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            is_all_ours = set(os.listdir(self._out)) <= {MIRROR_FOLDER, ".gitignore"}
-            _ignore_in_git(self._out if is_all_ours else file.parent)
-            (self._out / MIRRORED_HOSTS).mkdir(exist_ok=True)
-        self._ledger = Ledger(file)
+        if not (self._ledger and self._ledger.is_in_place):
+            self.close()
+            os.makedirs(self._incoming, exist_ok=True)
+            files.clear(self._incoming)
+            if not self._hosts.exists():
+                is_all_ours = set(os.listdir(self._out)) <= {MIRROR_FOLDER, ".gitignore"}
+                self._ignore_in_git(self._out if is_all_ours else self._own)
+                self._hosts.mkdir()
+            self._ledger = Ledger(self._own / "ledger.sqlite", self._recover)
         return self._ledger
 
-    def _folder_of(self, ledger: Ledger, report: Report) -> str:
-        hosts = self._out / MIRRORED_HOSTS
-
+    def _host_folder(self, ledger: Ledger, host: str) -> str:
         def is_not_the_users(name: str) -> bool:
-            return (hosts / name).exists() or not (self._out / name).exists()
+            return (self._hosts / name).exists() or not os.path.lexists(self._out / name)
 
-        folder = ledger.claim("", report.host, report.host, is_not_the_users)
-        if not (hosts / folder).exists():
-            (hosts / folder).touch()
-            if (self._out / MIRROR_FOLDER / ".gitignore").exists():  # OUT holds the user's files too
-                _ignore_in_git(self._out / folder)
-        label = report.slot.label
-        parts = ((f"program {part}", part) for part in report.program.split("/"))
-        for identity, name in ((report.root, report.project), *parts, (f"target {label}", label)):
-            folder = f"{folder}/{ledger.claim(folder, identity, name, bool)}"
+        folder = _claim(ledger, "", host, filter(is_not_the_users, plan.choices(host, host)))
+        if not (self._hosts / folder).exists():
+            (self._hosts / folder).touch()
+        if (self._own / ".gitignore").exists():  # OUT holds the user's files too
+            self._ignore_in_git(self._out / folder)
         return folder
 
-    def _ours(self, ledger: Ledger, folder: str) -> Written:
-        if (written := ledger.written(folder)) is not None:
-            return written
-        with contextlib.suppress(OSError, ValueError):
-            text = (self._out / folder / REPORT).read_bytes()
-            files = msgspec.json.decode(text, type=Report).files
-            plan.check_names(files)
-            return _joined({}, files | {REPORT: sha256(text)})
-        return {}
+    def _result_folder(self, ledger: Ledger, folder: str, report: Report) -> str:
+        for identity, name in plan.levels(report):
+            folder = f"{folder}/{_claim(ledger, folder, identity, plan.choices(name, identity))}"
+        return folder
 
-    def _plan(self, folder: str, wanted: Mapping[str, str], ours: Written) -> plan.Steps:
-        return plan.steps(
-            wanted, ours, {name: _hash_of(f"{self._out}/{folder}/{name}") for name in {*wanted, *ours}}
-        )
+    def _recover(self, ledger: Ledger) -> None:
+        """Takes back each result that lies where we could have put it, and so not a user's copy of one."""
+        for file in (file for host in os.listdir(self._hosts) for file in (self._out / host).rglob(REPORT)):
+            try:
+                report = msgspec.json.decode(file.read_bytes(), type=Report)
+                plan.check_names(report.files)
+            except (OSError, ValueError, ProtocolError):
+                continue
+            parts = file.parent.relative_to(self._out).parts
+            levels = [(report.host, report.host), *plan.levels(report)]
+            if len(parts) == len(levels) and all(
+                part in plan.choices(name, identity)
+                and ledger.claim("/".join(parts[:depth]), identity, [part]) == part
+                for depth, (part, (identity, name)) in enumerate(zip(parts, levels, strict=True))
+            ):
+                written = report.files | {REPORT: sha256(_text(report))}
+                ledger.note("/".join(parts), report, _joined({}, written))
 
-    def _carry_out(self, folder: str, steps: plan.Steps, contents: dict[str, bytes]) -> None:
-        home, incoming = self._out / folder, self._out / _INCOMING
-        for name in steps.aside:
-            os.rename(home / name, next(place for place in _aside(home / name) if not os.path.lexists(place)))
-        for name in steps.remove:
-            os.unlink(home / name)
-        for parent in {os.path.dirname(name) for name in contents}:
-            (home / parent).mkdir(parents=True, exist_ok=True)
-        for name, content in contents.items():
-            incoming.write_bytes(content)
-            os.replace(incoming, home / name)
-
-    def _remove_if_empty(self, folder: str) -> None:
-        home = self._out / folder
-        above = itertools.takewhile(lambda parent: parent != self._out, home.parents)
-        for path in (*(home.iterdir() if home.is_dir() else ()), home, *above):
+    def _remove_if_empty(self, home: Path) -> None:
+        for path in (home, *itertools.takewhile(lambda parent: parent != self._out, home.parents)):
             with contextlib.suppress(OSError):
                 path.rmdir()
 
+    def _ignore_in_git(self, folder: Path) -> None:
+        if not os.path.lexists(folder / ".gitignore"):
+            steps = plan.Steps([], [".gitignore"], [])
+            files.Files(str(folder), ()).change(steps, {".gitignore": b"*\n"}, self._incoming)
+
+
+def _claim(ledger: Ledger, parent: str, identity: str, choices: Iterator[str]) -> str:
+    if name := ledger.claim(parent, identity, choices):
+        return name
+    raise OSError(f"no folder name is free for {identity[:200]!r} in {parent or 'the mirror'}")
+
+
+def _text(report: Report) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(report)) + b"\n"
+
 
 def _joined(ours: Written, wanted: Mapping[str, str]) -> Written:
-    return ours | {name: list({*ours.get(name, ()), blob}) for name, blob in wanted.items()}
-
-
-def _hash_of(path: str) -> str | None:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return hashlib.sha256(file.readall()).hexdigest()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (IsADirectoryError, PermissionError):
-        return _NOT_A_FILE
-
-
-def _aside(path: Path) -> Iterator[Path]:
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    for number in itertools.count():
-        yield path.with_name(f"{path.stem[:100]}.edited-{stamp}{f'-{number}' if number else ''}{path.suffix}")
-
-
-def _ignore_in_git(folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    with contextlib.suppress(FileExistsError), (folder / ".gitignore").open("x") as file:
-        file.write("*\n")
+    return ours | {name: sorted({*ours.get(name, ()), blob}) for name, blob in wanted.items()}

@@ -1,111 +1,140 @@
-"""The mirror's record of which folder is whose, and of what it wrote. Also the lock between clients."""
+"""The mirror's record of which folder is whose, and of what it wrote. Only the holder of the lock uses it."""
 
 import contextlib
-import json
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from clwatch.protocol import names
+import msgspec
+
+from clwatch.protocol import damage, names
 from clwatch.protocol.errors import UsageError
+from clwatch.protocol.record import Record
 from clwatch.protocol.report import Report, Slot
 
 _VERSION = 1
-_SCHEMA = f"""
-CREATE TABLE IF NOT EXISTS folders (
-    parent TEXT, identity TEXT, name TEXT, folded TEXT, PRIMARY KEY (parent, identity), UNIQUE (parent, folded)
-);
-CREATE TABLE IF NOT EXISTS results (
-    folder TEXT PRIMARY KEY, host TEXT, root TEXT, program TEXT, target TEXT, variant TEXT, source TEXT, files TEXT
-);
-PRAGMA user_version = {_VERSION};
-"""
-_LOCK_SECONDS = 10
+_SCHEMA = (
+    """CREATE TABLE folders (
+        parent TEXT, identity TEXT, name TEXT, folded TEXT, PRIMARY KEY (parent, identity), UNIQUE (parent, folded)
+    )""",
+    "CREATE TABLE results (folder TEXT PRIMARY KEY, host TEXT, root TEXT, entry BLOB)",
+    "CREATE INDEX results_by_project ON results (host, root)",
+    f"PRAGMA user_version = {_VERSION}",
+)
 
 Written = dict[str, list[str]]
 """For each file, the hashes that we may have left there: two, while it is being replaced."""
 
 
+class Entry(Record):
+    slot: Slot
+    source: str
+    written: Written
+
+
+class Damaged(OSError):
+    pass
+
+
 class Ledger:
-    def __init__(self, file: Path) -> None:
+    """Raises Damaged, after which the file is gone and a new ledger can be made, or another OSError."""
+
+    def __init__(self, file: Path, fill: Callable[["Ledger"], None]) -> None:
+        """`fill` gives a new ledger its first content."""
         self._file = file
         try:
-            self._open()
-        except sqlite3.OperationalError as error:
+            self._database = sqlite3.connect(file, isolation_level=None, check_same_thread=False)
+        except sqlite3.Error as error:
             raise OSError(f"{file}: {error}") from None
-        except sqlite3.DatabaseError:  # damaged; each folder's own report still says what is ours
-            file.unlink()
-            self._open()
-        self.inode = file.stat().st_ino
+        self._inode = file.stat().st_ino
+        try:
+            self._prepare(fill)
+        except BaseException:
+            self.close()
+            raise
 
-    def _open(self) -> None:
-        # No write-ahead log, which needs shared memory that a network drive lacks.
-        self._database = sqlite3.connect(
-            self._file, _LOCK_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        (version,) = self._database.execute("PRAGMA user_version").fetchone()
-        if version > _VERSION:
-            raise UsageError(
-                f"{self._file.parent.parent} was written by a newer clwatch; upgrade, or use another -o"
-            )
-        self._database.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE;")
-        if version < _VERSION:
-            self._database.executescript(_SCHEMA)
+    def _prepare(self, fill: Callable[["Ledger"], None]) -> None:
+        with self._guarded():
+            # No write-ahead log, which needs shared memory that a network drive lacks.
+            self._database.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = PERSIST;")
+            if self._database.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
+                raise sqlite3.DatabaseError("it fails SQLite's check")
+        with self.transaction():
+            (version,) = self._database.execute("PRAGMA user_version").fetchone()
+            if version > _VERSION:
+                raise UsageError(f"{self._file} was written by a newer clwatch; upgrade, or use another -o")
+            if version < _VERSION:
+                for statement in _SCHEMA:
+                    self._database.execute(statement)
+                fill(self)
+
+    @property
+    def is_in_place(self) -> bool:
+        """Not if the user has removed the folder meanwhile, or another client a damaged file."""
+        try:
+            info = self._file.stat()
+        except FileNotFoundError:
+            return False
+        return info.st_ino == self._inode
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
+        with self._guarded(), self._database:
+            self._database.execute("BEGIN")
+            yield
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
         try:
-            self._database.execute("BEGIN IMMEDIATE")
-            with self._database:
-                yield
-        except sqlite3.Error as error:
-            if not isinstance(error, sqlite3.OperationalError):
-                self._file.unlink(missing_ok=True)
-            raise OSError(f"{self._file}: {error}") from None
+            yield
+        except damage.FAILURES as error:
+            if not damage.is_damage(error):
+                raise OSError(f"{self._file}: {error}") from None
+            for file in (Path(f"{self._file}-journal"), self._file):
+                file.unlink(missing_ok=True)
+            raise Damaged(f"{self._file}: {error}") from None
 
-    def claim(self, parent: str, identity: str, wanted: str, is_free: Callable[[str], bool]) -> str:
+    def claim(self, parent: str, identity: str, choices: Iterable[str]) -> str | None:
         """The folder of `identity` under `parent`. The first to want a name gets it, and keeps it."""
-        row = self._database.execute(
-            "SELECT name FROM folders WHERE parent = ? AND identity = ?", (parent, identity)
+        rows = self._database.execute(
+            "SELECT name, folded FROM folders WHERE parent = ? AND identity = ?", (parent, identity)
         )
-        if found := row.fetchone():
-            return str(found[0])
-        for name in filter(is_free, (names.escaped(wanted), names.hashed(wanted, identity))):
-            values = (parent, identity, name, name.casefold())
+        for name, folded in rows.fetchall():
+            if not isinstance(name, str) or names.folded(name) != folded:
+                raise sqlite3.DatabaseError("a folder's name is damaged")
+            return name
+        for choice in choices:
+            values = (parent, identity, choice, names.folded(choice))
             if self._database.execute("INSERT OR IGNORE INTO folders VALUES (?, ?, ?, ?)", values).rowcount:
-                return name
-        raise OSError(f"no folder name is free for {wanted!r} in {parent}")
+                return choice
+        return None
 
-    def written(self, folder: str) -> Written | None:
-        row = self._database.execute("SELECT files FROM results WHERE folder = ?", (folder,)).fetchone()
-        return json.loads(row[0]) if row else None
+    def written(self, folder: str) -> Written:
+        rows = self._database.execute("SELECT entry FROM results WHERE folder = ?", (folder,)).fetchall()
+        return _decoded(rows[0][0]).written if rows else {}
 
     def note(self, folder: str, report: Report, written: Written) -> None:
-        slot = report.slot
+        entry = damage.sealed(msgspec.msgpack.encode(Entry(report.slot, report.source, written)))
         self._database.execute(
-            "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                folder,
-                report.host,
-                report.root,
-                slot.program,
-                slot.target,
-                slot.variant,
-                report.source,
-                json.dumps(written),
-            ),
+            "INSERT INTO results VALUES (?, ?, ?, ?) ON CONFLICT (folder) DO UPDATE SET entry = excluded.entry",
+            (folder, report.host, report.root, entry),
         )
 
-    def results(self, host: str, root: str) -> list[tuple[str, Slot, str]]:
-        """Each one's folder, slot and source."""
+    def results(self, host: str, root: str) -> dict[str, Entry]:
+        """By folder."""
         rows = self._database.execute(
-            "SELECT folder, source, program, target, variant FROM results WHERE host = ? AND root = ?",
-            (host, root),
+            "SELECT folder, entry FROM results WHERE host = ? AND root = ?", (host, root)
         )
-        return [(folder, Slot(*slot), source) for folder, source, *slot in rows]
+        return {folder: _decoded(entry) for folder, entry in rows.fetchall()}
 
     def forget(self, folder: str) -> None:
         self._database.execute("DELETE FROM results WHERE folder = ?", (folder,))
 
     def close(self) -> None:
         self._database.close()
+
+
+def _decoded(column: object) -> Entry:
+    if not (content := damage.unsealed(column)):
+        raise sqlite3.DatabaseError("an entry is damaged")
+    return msgspec.msgpack.decode(content, type=Entry)

@@ -1,31 +1,50 @@
-"""What to do to one result's folder, and which results to remove. Pure."""
+"""Where a result goes, what to do to its folder, and which results to remove. Pure."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from clwatch.mirror.sink import Doomed
 from clwatch.protocol import names
 from clwatch.protocol.codec import ProtocolError
 from clwatch.protocol.record import Record
-from clwatch.protocol.report import Slot
+from clwatch.protocol.report import Report, Slot
 from clwatch.protocol.settings import Request
 
 REPORT = "report.json"
+_DEEPEST = 24  # folders for one program's name, so that no path outgrows PATH_MAX
 
 
 class Steps(Record):
     aside: list[str]
-    """In the way, and not as we wrote them."""
+    """Those to write or remove that are not as we left them."""
     write: list[str]
+    """The report is last."""
     remove: list[str]
+    """The report is first."""
+
+
+def levels(report: Report) -> list[tuple[str, str]]:
+    """The identity and the wanted name of each folder on the way from the host's to the result's."""
+    parts = report.program.split("/") if report.program.count("/") < _DEEPEST else [report.program]
+    label = report.slot.label
+    return [
+        (report.root, report.project),
+        *((f"program {part}", part) for part in parts),
+        (f"target {label}", label),
+    ]
+
+
+def choices(name: str, identity: str) -> Iterator[str]:
+    """Safe names for a folder, the best first."""
+    yield names.escaped(name)
+    yield names.hashed(name, identity)
 
 
 def check_names(files: Collection[str]) -> None:
     """The daemon is not trusted: no name of its choosing may leave the result's folder, or hide another."""
-    paths = [name.casefold().split("/") for name in (*files, REPORT)]
-    folders = {path[0] for path in paths if len(path) > 1}
-    whole = {"/".join(path) for path in paths}
-    is_plain = all(len(path) <= 2 and all(map(names.is_safe, path)) for path in paths)
-    if not is_plain or len(whole) < len(paths) or folders & whole:
+    whole = {names.folded(name) for name in (*files, REPORT)}
+    folders = {name.partition("/")[0] for name in whole if "/" in name}
+    is_plain = all(names.is_safe(part) for name in files for part in name.split("/", 1))
+    if not is_plain or len(whole) <= len(files) or folders & whole:
         raise ProtocolError(f"a result has unsafe file names, among {ascii(list(files))[:200]}")
 
 
@@ -36,7 +55,7 @@ def steps(
     write = [name for name, blob in wanted.items() if found[name] != blob]
     surplus = [name for name in ours if name not in wanted and found[name]]
     aside = [name for name in (*write, *surplus) if found[name] and found[name] not in ours.get(name, ())]
-    return Steps(aside, write, [name for name in surplus if found[name] in ours[name]])
+    return Steps(aside, sorted(write, key=REPORT.__eq__), sorted(surplus, key=REPORT.__ne__))
 
 
 def doomed(slots: Collection[Slot], earlier: Collection[Slot], request: Request | None) -> Doomed:

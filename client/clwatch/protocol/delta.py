@@ -45,6 +45,8 @@ def applied(old: Snapshot | None, submit: Submit) -> Snapshot:
     )
     _check(replace(new, programs=new.programs if submit.removed_files else sent.programs))
     if sent.baseline:
+        if sent.baseline.baseline:
+            raise ProtocolError("a baseline has a baseline of its own")
         _check(sent.baseline)
     return new
 

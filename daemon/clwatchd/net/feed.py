@@ -60,6 +60,12 @@ class Feed:
         """Knowing a hash gives no right to a blob: only having just been sent a report that names it does."""
         return next((project for project, blobs in self._unacknowledged.values() if blob in blobs), None)
 
+    def lose(self, project: Project, blob: str) -> None:
+        """The client takes no update that it now holds for settled, so it must be sent another."""
+        if followed := self._followed.get(project):
+            followed.state = None
+            project.repair(blob)
+
     def next_update(self) -> Update | None:
         while self._stirred and len(self._unacknowledged) < _WINDOW:
             project = next(iter(self._stirred))
@@ -92,8 +98,9 @@ class Feed:
                     break
         state, slots = project.state(), None
         if followed.news:
-            state = replace(state, settled=False)
             self._stirred[project] = None
+        if followed.news or not (project.snapshot.scanned or state.problems):  # its first scan is under way
+            state = replace(state, settled=False)
         if project.slots is not None and project.slots is not followed.slots:
             slots = followed.slots = project.slots
             followed.sent = {slot: followed.sent[slot] for slot in slots if slot in followed.sent}

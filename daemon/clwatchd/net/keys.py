@@ -47,7 +47,8 @@ class Keys:
         file = self._folder / "server.json"
         with self._as_owner():
             if not file.exists():
-                write_private(file, msgspec.json.encode(ServerKey(1, *_new_pair())))
+                # The daemon's first start and the first invite may come together, and must agree.
+                write_private(file, msgspec.json.encode(ServerKey(1, *_new_pair())), replace=False)
             return _read(file, ServerKey)
 
     def invite(self, config: DaemonConfig, name: str, role: Role, projects: tuple[str, ...]) -> Invite:

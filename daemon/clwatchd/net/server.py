@@ -1,6 +1,7 @@
 """The sockets. The local one is guarded by its folder's mode; the TCP one is always CURVE."""
 
 import asyncio
+import errno
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ from clwatch.protocol import codec, limits, places
 from clwatch.protocol import messages as m
 from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
 from clwatch.protocol.snapshot import Problem
+from clwatch.protocol.text import printable
 from clwatchd.net.keys import Keys, Person
 from clwatchd.net.session import Host, Session
 
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 _DOMAIN = "clwatch"
 _QUEUE = 64  # messages; a client that reads never has more than a few on their way
 _SILENCE_MS = 30_000
+_REFUSAL_CHARACTERS = 2000
 
 Peer = tuple[zmq.asyncio.Socket, bytes]
 
@@ -53,7 +56,12 @@ class Server:
                 router.bind(address)
         except zmq.ZMQError as error:
             self._tcp = (router, current)
-            raise UnavailableError(f"cannot listen on {address}: {zmq.strerror(error.errno or 0)}") from None
+            hint = (
+                "; give one of this machine's IP addresses, or 0.0.0.0" if error.errno == errno.ENODEV else ""
+            )
+            raise UnavailableError(
+                f"cannot listen on {address}: {zmq.strerror(error.errno or 0)}{hint}"
+            ) from None
         if current:
             router.unbind(self._bound)
         self._tcp, self._bound = (router, address or ""), router.get_string(zmq.LAST_ENDPOINT)
@@ -106,7 +114,11 @@ class Server:
             except ClwatchError as error:
                 self._refuse(peer, error)
             except OSError as error:
-                self._refuse(peer, UnavailableError(f"the daemon cannot store files: {error}"), again=True)
+                self._refuse(
+                    peer,
+                    UnavailableError(f"the daemon cannot store files: {error.strerror or error}"),
+                    again=True,
+                )
             except Exception as error:  # one client's message must never stop the others'
                 log.exception("handling a message")
                 self._refuse(peer, UnavailableError(f"internal error: {error!r}"))
@@ -131,12 +143,19 @@ class Server:
             session.handle(message)
         elif not isinstance(message, m.Hello):
             self._send(peer, m.Refused(Problem("the daemon dropped this connection", 3), again=True))
-        elif person and sum(other.person == person for other in self.sessions.values()) >= limits.CONNECTIONS:
+        elif person and self._is_at_limit(person):
             raise UsageError(f"you have {limits.CONNECTIONS} connections to this host, which is the limit")
         else:
             self.sessions[peer] = Session(self._host, person, self._sender(peer))
             if person:
                 log.info("%s connected", person.name, extra={"CLWATCH_PERSON": person.name})
+
+    def _is_at_limit(self, person: Person) -> bool:
+        """Only sending shows that a client has gone, and a script may run many commands between two beats."""
+        own = [peer for peer, session in self.sessions.items() if session.person == person]
+        for peer in own if len(own) >= limits.CONNECTIONS else ():
+            self._send(peer, m.Beat())
+        return sum(peer in self.sessions for peer in own) >= limits.CONNECTIONS
 
     def _sender(self, peer: Peer) -> Callable[[m.Message], None]:
         def send(message: m.Message) -> None:
@@ -156,7 +175,9 @@ class Server:
         return not session.closed
 
     def _refuse(self, peer: Peer, error: ClwatchError, again: bool = False) -> None:
-        self._send(peer, m.Refused(Problem.of(error), again))
+        # It may quote the client at any length, or a path that is not UTF-8.
+        problem = Problem(printable(str(error)[:_REFUSAL_CHARACTERS]), error.exit_code)
+        self._send(peer, m.Refused(problem, again))
         if session := self.sessions.pop(peer, None):
             session.close()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
@@ -21,6 +22,8 @@ from clwatchd.project import Project
 from clwatchd.served import Served
 from clwatchd.store.blobs import Blobs
 from clwatchd.workshop import Workshop
+
+log = logging.getLogger(__name__)
 
 
 class Host(Protocol):
@@ -98,6 +101,8 @@ class Session:
 
     def close(self) -> None:
         self.closed = True
+        if self._answering:
+            self._answering.cancel()
         for project in self._feed.projects:
             self._feed.drop(project)
         for project in self.pushed.values():
@@ -130,7 +135,11 @@ class Session:
     def _store(self, content: bytes) -> None:
         most = self._host.workshop.config.limits.store_mib
         if self.person and self._bench.store.size + len(content) > most * limits.MIB:
-            raise UsageError(f"your sources, results and history fill this host's limit of {most} MiB")
+            self._bench.store.blobs.crowded = True
+            raise UsageError(
+                f"your sources, results and history fill this host's limit of {most} MiB; it is dropping "
+                "cached builds now, so try again, or ask its administrator to raise `limits.store_mib`"
+            )
         self._bench.store.blobs.put(content)
 
     async def _supply(self, needed: Iterable[str]) -> None:
@@ -152,7 +161,7 @@ class Session:
     def _blob(self, blob: str) -> bytes | None:
         if project := self._feed.holder(blob):
             if (content := project.bench.store.blobs.get(blob)) is None:
-                project.repair(blob)
+                self._feed.lose(project, blob)
             return content
         blobs, recalled = self._recalled
         return blobs.get(blob) if blob in recalled else None
@@ -196,3 +205,6 @@ class Session:
                 self._send(update)
         except ClwatchError as error:
             self.refuse(error)
+        except Exception as error:  # a fault of ours must not leave the client waiting
+            log.exception("sending an update")
+            self.refuse(UnavailableError(f"internal error: {error!r}"))

@@ -1,6 +1,7 @@
 """Files named by their SHA-256. One that is damaged counts as absent."""
 
 import contextlib
+import errno
 import os
 import tempfile
 import time
@@ -18,6 +19,8 @@ class Blobs:
         self._present: set[str] = set()
         self.written = 0
         """Bytes, since the last sweep."""
+        self.crowded = False
+        """Whether something did not fit, since the last sweep."""
 
     def put(self, content: bytes) -> str:
         blob = sha256(content)
@@ -25,23 +28,20 @@ class Blobs:
         try:
             os.utime(path)
         except FileNotFoundError:
-            os.makedirs(self._folder, mode=0o700, exist_ok=True)
-            descriptor, temporary = tempfile.mkstemp(dir=self._folder)
             try:
-                with open(descriptor, "wb") as file:
-                    file.write(content)
-                os.rename(temporary, path)
-            except OSError:
-                os.unlink(temporary)
+                self._write(path, content)
+            except OSError as error:
+                self.crowded |= error.errno in (errno.ENOSPC, errno.EDQUOT)
                 raise
             self.written += len(content)
         self._present.add(blob)
         return blob
 
     def get(self, blob: str) -> bytes | None:
-        with contextlib.suppress(OSError):
-            if sha256(content := Path(self._path(blob)).read_bytes()) == blob:
+        with contextlib.suppress(OSError), open(self._path(blob), "rb", buffering=0) as file:
+            if sha256(content := file.readall()) == blob:
                 return content
+        with contextlib.suppress(OSError):  # one that cannot be read would keep a new one from being written
             os.unlink(self._path(blob))
         self._present.discard(blob)
         return None
@@ -59,9 +59,12 @@ class Blobs:
         self._present |= doubtful - lacking
         return lacking
 
+    def names(self) -> list[str]:
+        return os.listdir(self._folder) if os.path.isdir(self._folder) else []
+
     def sweep(self, keep: set[str]) -> int:
         """Removes all else, abandoned temporary files too. Returns the bytes that remain."""
-        self.written, remaining = 0, 0
+        self.written, self.crowded, remaining = 0, False, 0
         too_new = time.time() - _GRACE_SECONDS
         with contextlib.suppress(FileNotFoundError), os.scandir(self._folder) as entries:
             for entry in entries:
@@ -72,6 +75,17 @@ class Blobs:
                         self._present.discard(entry.name)
                         os.unlink(entry.path)
         return remaining
+
+    def _write(self, path: str, content: bytes) -> None:
+        os.makedirs(self._folder, mode=0o700, exist_ok=True)
+        descriptor, temporary = tempfile.mkstemp(dir=self._folder)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(content)
+            os.rename(temporary, path)
+        except OSError:
+            os.unlink(temporary)
+            raise
 
     def _path(self, blob: str) -> str:
         return f"{self._folder}/{blob}"

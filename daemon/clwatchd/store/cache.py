@@ -79,9 +79,8 @@ class Cache:
                 FROM builds) WHERE total > ? OR age > ?)""",
             *(most_bytes, _KEPT_PER_FAMILY),
         )
-        return {
-            blob for (column,) in self._database.run("SELECT blobs FROM builds") for blob in unpack(column)
-        }
+        rows = self._database.run("SELECT blobs FROM builds")
+        return {blob for (column,) in rows for blob in unpack(column) or ()}
 
     def close(self) -> None:
         self._database.close()

@@ -8,11 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from clwatch.protocol import damage
 from clwatch.protocol.errors import UnavailableError
 
 log = logging.getLogger(__name__)
-
-_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class Database:
@@ -28,13 +27,17 @@ class Database:
             try:
                 try:
                     return self._connect().execute(statement, values).fetchall()
-                except sqlite3.DatabaseError as error:
-                    if error.sqlite_errorcode & 0xFF not in _DAMAGED:
+                except damage.FAILURES as error:
+                    if not damage.is_damage(error):
                         raise
                 self._replace()
                 return self._connect().execute(statement, values).fetchall()
-            except sqlite3.Error as error:
+            except damage.FAILURES as error:
                 raise OSError(f"{self._path}: {error}") from error
+
+    def set_aside(self) -> list[Path]:
+        """The damaged files that were kept."""
+        return list(self._path.parent.glob(f"{self._path.name}.damaged-*[0-9]"))
 
     def close(self) -> None:
         if self._connection:
@@ -45,16 +48,23 @@ class Database:
         if not self._connection:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
-            (found,) = connection.execute("PRAGMA user_version").fetchone()
-            if found > self._version:
-                raise UnavailableError(f"{self._path} was written by a newer clwatch; upgrade this one")
-            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-            if found < self._version:
-                connection.executescript(
-                    f"BEGIN; {self._schema}; PRAGMA user_version = {self._version}; COMMIT"
-                )
+            try:
+                self._prepare(connection)
+            except BaseException:
+                connection.close()
+                raise
             self._connection = connection
         return self._connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        (found,) = connection.execute("PRAGMA user_version").fetchone()
+        if found > self._version and self._precious:
+            raise UnavailableError(f"{self._path} was written by a newer clwatch; upgrade this one")
+        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+        if found != self._version:
+            connection.executescript(
+                f"BEGIN IMMEDIATE; {self._schema}; PRAGMA user_version = {self._version}; COMMIT"
+            )
 
     def _replace(self) -> None:
         aside = f"{self._path}.damaged-{time.time_ns()}"
@@ -69,8 +79,10 @@ class Database:
 
 def pack(blobs: Iterable[str]) -> bytes:
     """Hashes as one column, so that the collector need not decode rows."""
-    return bytes.fromhex("".join(set(blobs)))
+    return damage.sealed(bytes.fromhex("".join(set(blobs))))
 
 
-def unpack(column: bytes) -> list[str]:
-    return column.hex(" ", 32).split()
+def unpack(column: object) -> list[str] | None:
+    """None if it is damaged."""
+    content = damage.unsealed(column)
+    return None if content is None else content.hex(" ", 32).split()

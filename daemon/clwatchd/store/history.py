@@ -8,12 +8,14 @@ from pathlib import Path
 
 import msgspec
 
-from clwatch.protocol import limits
+from clwatch.protocol import damage, limits
 from clwatch.protocol.history import Revision
+from clwatch.protocol.invite import write_private
 from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.report import Report, Slot
 from clwatchd.plan import Inputs
+from clwatchd.store.blobs import Blobs
 from clwatchd.store.database import Database, pack, unpack
 
 _VERSION = 1
@@ -57,8 +59,8 @@ class History:
             return
         content = (
             entry.timed,
-            pack((*report.files.values(), *inputs.files.values())),
-            msgspec.json.encode(entry),
+            pack(_blobs_of(entry)),
+            damage.sealed(msgspec.json.encode(entry)),
         )
         if last and last[0][1] == key:
             self._database.run(
@@ -97,15 +99,32 @@ class History:
                 PARTITION BY root, program, target, variant ORDER BY id DESC) AS age FROM revisions) WHERE age > ?)""",
             limits.REVISIONS,
         )
-        return {
-            blob for (column,) in self._database.run("SELECT blobs FROM revisions") for blob in unpack(column)
-        }
+        named: set[str] = set()
+        for number, column in self._database.run("SELECT id, blobs FROM revisions"):
+            if (blobs := unpack(column)) is None:
+                rows = self._database.run("SELECT entry FROM revisions WHERE id = ?", number)
+                blobs = _blobs_of(entry) if rows and (entry := _decoded(rows[0][0])) else []
+            named.update(blobs)
+        return named
+
+    def spared(self, blobs: Blobs) -> set[str]:
+        """What a damaged history may name, for as long as the user keeps that file: all that the store held."""
+        named: set[str] = set()
+        for file in self._database.set_aside():
+            if not (listing := Path(f"{file}.blobs")).exists():
+                write_private(listing, "\n".join(blobs.names()).encode())
+            named.update(listing.read_text(errors="replace").split())
+        return named
 
     def close(self) -> None:
         self._database.close()
 
 
-def _decoded(encoded: bytes) -> Entry | None:
-    with contextlib.suppress(ValueError, TypeError):
-        return msgspec.json.decode(encoded, type=Entry)
+def _blobs_of(entry: Entry) -> list[str]:
+    return [*entry.report.files.values(), *entry.inputs.files.values()]
+
+
+def _decoded(column: object) -> Entry | None:
+    with contextlib.suppress(ValueError):
+        return msgspec.json.decode(damage.unsealed(column) or b"", type=Entry)
     return None
