@@ -2,25 +2,52 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+import os
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.errors import ClwatchError, UnavailableError
+from clwatch.protocol.record import Record
 from clwatch.protocol.report import Diagnostic
-from clwatchd.builder import build_job, content
+from clwatch.protocol.target import Target
+from clwatchd.builder import Lacking, build_job, content
 from clwatchd.devices import Devices
 from clwatchd.plan import Job
 from clwatchd.scheduler import Scheduler, Ticket
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.history import Entry
-from clwatchd.timing.turns import turn
+from clwatchd.timing import turns
 from clwatchd.workers.jobs import Contender, Interrupt, Measured, RunJob
 from clwatchd.workers.pool import Crew, Pool
 from clwatchd.workers.process import Died, Gave, Silent, Worker, WorkerError
 
 BINARY = "program.bin"
 _STOP_SECONDS = 1.0
+_START_SECONDS = 10.0
+_TURN_SECONDS = 120
+
+
+class Field(Record):
+    """The builds that are run side by side."""
+
+    current: Entry
+    previous: Entry | None
+    reference: Entry | None
+
+
+@dataclass
+class _Run:
+    job: Job
+    field: Field
+    timeout: float
+    findings: asyncio.Queue[Measured | None]
+    latest: Measured = Measured(False)  # noqa: RUF009  # frozen
+    has_turn: bool = False
+    worker: Worker | None = None
+    superseded: bool = False
 
 
 class Measurer:
@@ -30,70 +57,80 @@ class Measurer:
         self._owner, self._blobs, self._pool = owner, blobs, pool
         self._scheduler, self._devices = scheduler, devices
         self._stopping: set[asyncio.Task[Measured]] = set()
+        self._queues: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def measure(
-        self,
-        job: Job,
-        current: Entry,
-        previous: Entry | None,
-        reference: Entry | None,
-        ticket: Ticket,
-        timeout: float,
+        self, job: Job, field: Field, ticket: Ticket, timeout: float
     ) -> AsyncGenerator[Measured, None]:
         """Each finding as it comes. The last is `final`."""
-        findings: asyncio.Queue[Measured | None] = asyncio.Queue()
-        run = _Run(job, current, previous, reference, timeout, findings)
+        run = _Run(job, field, timeout, asyncio.Queue())
         task = asyncio.create_task(self._measure(run, ticket))
-        task.add_done_callback(lambda _: findings.put_nowait(None))
+        task.add_done_callback(lambda _: run.findings.put_nowait(None))
         try:
-            while finding := await findings.get():
+            while finding := await run.findings.get():
                 yield finding
             yield task.result()
         finally:
-            if not task.done():
-                self._supersede(task, run)
+            self._supersede(task, run)
 
-    def _supersede(self, task: asyncio.Task[Measured], run: "_Run") -> None:
+    def _supersede(self, task: asyncio.Task[Measured], run: _Run) -> None:
         """A worker that is asked to stop stays warm; one that is killed takes seconds to replace."""
         run.superseded = True
         if run.worker:
             run.worker.send(Interrupt())
-        asyncio.get_running_loop().call_later(_STOP_SECONDS if run.worker else 0, task.cancel)
+        grace = _STOP_SECONDS if run.worker else _START_SECONDS if run.has_turn else 0
+        asyncio.get_running_loop().call_later(grace, task.cancel)
         self._stopping.add(task)
         task.add_done_callback(self._stopped)
 
     def _stopped(self, task: asyncio.Task[Measured]) -> None:
         self._stopping.discard(task)
         if not task.cancelled():
-            task.exception()  # nobody is left to hear of it
+            task.exception()  # nobody may be left to hear of it
 
-    async def _measure(self, run: "_Run", ticket: Ticket) -> Measured:
+    async def _measure(self, run: _Run, ticket: Ticket) -> Measured:
         target = run.job.inputs.recipe.target
-        crew = Crew(self._owner, run.job.toolchain, "run")
         while True:
             await self._devices.require(target)
-            alone = (
-                self._scheduler.quiet(ticket)
-                if target.kind == "cpu"
-                else contextlib.nullcontext(asyncio.Event())
-            )
             try:
                 async with (
-                    alone as disturbed,
-                    turn(target.device or target.name, self._owner),
-                    self._pool.borrow(crew) as worker,
+                    self._alone_on(target, ticket, run) as disturbed,
+                    self._pool.borrow(Crew(self._owner, run.job.toolchain, "run")) as worker,
                 ):
                     found = await self._once(run, worker, disturbed)
             except WorkerError as error:
-                self._devices.suspect(target, run.job.toolchain)
                 return _fate(run, error)
             if not found.interrupted or run.superseded:
                 return found
 
-    async def _once(self, run: "_Run", worker: Worker, disturbed: asyncio.Event) -> Measured:
-        if disturbed.is_set():
+    @contextlib.asynccontextmanager
+    async def _alone_on(self, target: Target, ticket: Ticket, run: _Run) -> AsyncIterator[asyncio.Event]:
+        """The event is set if one of our compiles starts on the same processor."""
+        device = target.device or target.name
+        async with contextlib.AsyncExitStack() as held:
+            disturbed = asyncio.Event()
+            if target.kind == "cpu":
+                disturbed = await held.enter_async_context(self._scheduler.quiet(ticket))
+            await held.enter_async_context(
+                self._queues[device]
+            )  # so that only others' turns count as waiting
+            try:
+                async with asyncio.timeout(_TURN_SECONDS):
+                    await held.enter_async_context(
+                        turns.turn(device, f"{self._owner} (daemon {os.getpid()})")
+                    )
+            except TimeoutError:
+                raise UnavailableError(
+                    f"{target.name} has been held for {_TURN_SECONDS} s, now by {turns.holder(device)}"
+                ) from None
+            run.has_turn = True
+            held.callback(setattr, run, "has_turn", False)
+            yield disturbed
+
+    async def _once(self, run: _Run, worker: Worker, disturbed: asyncio.Event) -> Measured:
+        if disturbed.is_set() or run.superseded:
             return Measured(True, interrupted=True)
-        worker.send(self._order(run, worker))
+        worker.send(_order(run.job, run.field, self._blobs, worker))
         worker.warm, run.worker, run.latest = True, worker, Measured(False)
 
         async def interrupt() -> None:
@@ -106,6 +143,9 @@ class Measurer:
                 if found.timings != run.latest.timings and not disturbed.is_set():
                     run.findings.put_nowait(found)
                 run.latest = found
+        except (WorkerError, asyncio.CancelledError):
+            self._devices.suspect(run.job.inputs.recipe.target, run.job.toolchain)
+            raise
         finally:
             interrupter.cancel()
             run.worker = None
@@ -113,57 +153,40 @@ class Measurer:
             worker.kill()
         return replace(found, interrupted=found.interrupted or disturbed.is_set())
 
-    def _order(self, run: "_Run", worker: Worker) -> RunJob:
-        job, blobs = run.job, self._blobs
 
-        def contender(entry: Entry) -> Contender:
-            return Contender(
-                content(BINARY, entry.report.files[BINARY], blobs),
-                {name: replace(kernel, timings={}) for name, kernel in entry.report.kernels.items()},
-                entry.inputs.recipe.defines,
-                runs=entry.runs if entry.runs != job.runs else None,
-                data={
-                    name: content(name, sha, blobs)
-                    for name, sha in entry.data.items()
-                    if job.data.get(name) != sha
-                },
-                source=build_job(entry.inputs, blobs, None)
-                if entry.inputs.files != job.inputs.files
-                else None,
-            )
-
-        def if_intact(entry: Entry | None) -> Contender | None:
-            with contextlib.suppress(ClwatchError):
-                return contender(entry) if entry and BINARY in entry.report.files else None
-            return None
-
-        data = {name: content(name, sha, blobs) for name, sha in job.data.items()}
-        current, previous, reference = (
-            contender(run.current),
-            if_intact(run.previous),
-            if_intact(run.reference),
-        )
-        own = build_job(job.inputs, blobs, worker)
-        return RunJob(
-            own.recipe, own.tree, job.runs, data, current, previous, reference, variant=bool(job.variant)
+def _order(job: Job, field: Field, blobs: Blobs, worker: Worker) -> RunJob:
+    def contender(entry: Entry, source: Entry) -> Contender:
+        """`source` tells the types of the arguments, which edited assembly may not."""
+        kernels = {}
+        for name, kernel in entry.report.kernels.items():
+            arguments = source.report.kernels.get(name, kernel).arguments
+            kernels[name] = replace(kernel, timings={}, arguments=arguments)
+        return Contender(
+            content(BINARY, entry.report.files[BINARY], blobs),
+            kernels,
+            entry.inputs.recipe.defines,
+            runs=entry.runs if entry.runs != job.runs else None,
+            data={
+                name: content(name, sha, blobs)
+                for name, sha in entry.data.items()
+                if job.data.get(name) != sha
+            },
+            source=None if source.inputs.files == job.inputs.files else build_job(source.inputs, blobs, None),
         )
 
+    def if_intact(entry: Entry | None) -> Contender | None:
+        with contextlib.suppress(Lacking):
+            return contender(entry, entry) if entry and BINARY in entry.report.files else None
+        return None
 
-class _Run:
-    def __init__(
-        self,
-        job: Job,
-        current: Entry,
-        previous: Entry | None,
-        reference: Entry | None,
-        timeout: float,
-        findings: asyncio.Queue[Measured | None],
-    ) -> None:
-        self.job, self.current, self.previous, self.reference = job, current, previous, reference
-        self.timeout, self.findings = timeout, findings
-        self.latest = Measured(False)
-        self.worker: Worker | None = None
-        self.superseded = False
+    is_edited = job.inputs.recipe.language not in ("opencl", "clcpp") and job.baseline
+    current = contender(field.current, field.previous if is_edited and field.previous else field.current)
+    previous, reference = if_intact(field.previous), if_intact(field.reference)
+    data = {name: content(name, sha, blobs) for name, sha in job.data.items()}
+    own = build_job(job.inputs, blobs, worker)
+    return RunJob(
+        own.recipe, own.tree, job.runs, data, current, previous, reference, variant=bool(job.variant)
+    )
 
 
 def _fate(run: _Run, error: WorkerError) -> Measured:

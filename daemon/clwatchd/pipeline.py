@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -15,7 +16,7 @@ from clwatch.protocol.report import Report
 from clwatch.protocol.settings import Timeouts
 from clwatchd import reports
 from clwatchd.builder import Supply, failure
-from clwatchd.measurer import BINARY
+from clwatchd.measurer import BINARY, Field
 from clwatchd.plan import Inputs, Job
 from clwatchd.scheduler import Ticket
 from clwatchd.store.cache import Result
@@ -33,7 +34,6 @@ class Save(Record):
 
     project: str
     commit: str | None
-    baseline: str | None
     timeouts: Timeouts
     ticket: Ticket
 
@@ -49,43 +49,52 @@ class Pipeline:
         self._previous: Entry | None = None
         self._previous_timed: Entry | None = None
         self._recalled = False
-        self._order: tuple[Job, Job | None, Save] | None = None
+        self._order: tuple[Job, Save] | None = None
         self._read: tuple[str, ...] | None = None
+        self._finished = asyncio.Event()
+        self._ran: Entry | None = None
+        self.variants: list[Pipeline] = []
+        """Of this program and target, in order, this one among them."""
 
-    def is_current(self, job: Job, baseline: Job | None, timeouts: Timeouts) -> bool:
-        if not self._order or self._order[1] != baseline or self._order[2].timeouts != timeouts:
+    def is_current(self, job: Job, timeouts: Timeouts) -> bool:
+        if not self._order or self._order[1].timeouts != timeouts:
             return False
         old = self._order[0]
         if self._read is not None and job.inputs.files.keys() == old.inputs.files.keys():
             # The compiler told which files it read, so a change to any other changes nothing.
-            if any(old.inputs.files[name] != job.inputs.files[name] for name in self._read):
+            if any(
+                old.inputs.files[name] != job.inputs.files[name]
+                for name in (*self._read, *job.inputs.recipe.sources)
+            ):
                 return False
             old = replace(old, inputs=replace(old.inputs, files=job.inputs.files))
         return old == job
 
-    def start(self, job: Job, baseline: Job | None, save: Save) -> None:
-        self._order = (job, baseline, save)
+    def start(self, job: Job, save: Save) -> None:
+        self._order = (job, save)
         self.restart()
 
     def restart(self) -> None:
         self.cancel()
-        self._read = None
+        self._read = self._ran = None
+        self._finished.clear()
         if self._order:
             self._task = asyncio.create_task(self._run(*self._order))
 
     def cancel(self) -> None:
         if self._task:
             self._task.cancel()
+        self._finished.set()
 
     def blobs(self) -> list[str]:
         """What must stay in the store for this to carry on, beyond the snapshot's and history's."""
         return list(self._previous_timed.data.values()) if self._previous_timed else []
 
-    async def _run(self, job: Job, baseline: Job | None, save: Save) -> None:
+    async def _run(self, job: Job, save: Save) -> None:
         """Trouble that is not the source's fault (a full disk, a killed worker) is tried again."""
-        for attempt in range(1 << 62):
+        for attempt in itertools.count():
             try:
-                await self._attempt(job, baseline, save)
+                await self._attempt(job, save)
                 return
             except (ClwatchError, OSError) as error:
                 if attempt or isinstance(error, UsageError):
@@ -96,11 +105,11 @@ class Pipeline:
                 return
             await asyncio.sleep(_RETRY_SECONDS[min(attempt, len(_RETRY_SECONDS) - 1)])
 
-    async def _attempt(self, job: Job, baseline: Job | None, save: Save) -> None:
+    async def _attempt(self, job: Job, save: Save) -> None:
         self._recall(job)
-        against = None if save.baseline else self._previous
-        if baseline:
-            against = await self._entry(baseline, baseline.inputs, save)
+        against = self._previous
+        if baseline := job.baseline:
+            against = await self._entry(job, baseline.inputs, save) if baseline.inputs else None
         async with aclosing(self._stages(job, job.inputs, save)) as stages:
             async for result in stages:
                 report = self._report(job, result, save, against)
@@ -110,37 +119,34 @@ class Pipeline:
             self._show(report)
             self._read = result.read
             return
-        if save.baseline and not against:
-            reason = f"{save.baseline} has no such program or variant, or it does not build there"
+        if baseline and not against:
+            reason = f"{baseline.name} has no such program or variant, or it does not build there"
             report = replace(report, missing=report.missing | {"baseline": reason})
         report = await self._with_diffs(report, against)
-        files = (
-            job.inputs.files
-            if result.read is None
-            else {name: job.inputs.files[name] for name in result.read}
-        )
+        read = job.inputs.files if result.read is None else (*job.inputs.recipe.sources, *result.read)
+        files = {name: job.inputs.files[name] for name in read}
         entry = Entry(report, replace(job.inputs, files=files), job.runs, job.data)
         if job.runs and BINARY in report.files:
             self._show(replace(report, status="partial"))
-            report = await self._measure(job, entry, against if save.baseline else self._previous_timed, save)
+            report = await self._measure(job, entry, against if baseline else self._previous_timed, save)
             entry = replace(entry, report=report)
         self._show(report)
         self._read, self._previous = result.read, entry
-        self._previous_timed = entry if entry.timed else self._previous_timed
+        if entry.timed:
+            self._ran = self._previous_timed = entry
         asyncio.get_running_loop().call_soon(self._remember, entry, save)  # after the report has gone out
 
     async def _measure(self, job: Job, entry: Entry, previous: Entry | None, save: Save) -> Report:
-        reference = await self._entry(job, job.reference, save) if job.reference else None
-        for needed in filter(None, (entry, previous)):
+        reference = await self._reference()
+        for needed in filter(None, (entry, previous, reference)):
             await self._supply((*needed.inputs.files.values(), *needed.data.values()))
         if previous and previous.inputs.recipe.target.identity != job.inputs.recipe.target.identity:
             # Another driver's binary may not load, and its time would say nothing of the edit.
             recipe = replace(previous.inputs.recipe, target=job.inputs.recipe.target)
             rebuilt = await self._entry(job, replace(previous.inputs, recipe=recipe), save)
             previous = rebuilt and replace(rebuilt, runs=previous.runs, data=previous.data)
-        findings = self._bench.measurer.measure(
-            job, entry, previous, reference, save.ticket, save.timeouts.run
-        )
+        field = Field(entry, previous, reference)
+        findings = self._bench.measurer.measure(job, field, save.ticket, save.timeouts.run)
         async with aclosing(findings):
             async for found in findings:
                 report = reports.measured(entry.report, found, self._blobs)
@@ -149,6 +155,15 @@ class Pipeline:
         if report.status == "error":
             self._previous_timed = None  # it may be the one that hung, and must not fail every later save
         return report
+
+    async def _reference(self) -> Entry | None:
+        """The first variant that ran, if it comes before this one. Its output is the one that is right."""
+        for variant in itertools.takewhile(lambda variant: variant is not self, self.variants):
+            while not variant._finished.is_set():
+                await variant._finished.wait()
+            if variant._ran:
+                return variant._ran
+        return None
 
     async def _entry(self, job: Job, inputs: Inputs, save: Save) -> Entry | None:
         """Another build to compare with, if it is good."""
@@ -185,6 +200,8 @@ class Pipeline:
                 report, self._previous.report if self._previous else None, self._blobs
             )
         self._publish(report)
+        if report.status != "partial":
+            self._finished.set()
 
     def _fail(self, job: Job, save: Save, message: str) -> None:
         self._show(self._report(job, failure(job.inputs, message), save, None))
@@ -193,7 +210,8 @@ class Pipeline:
         if not self._recalled:
             history, root = self._bench.store.history, job.inputs.root
             self._previous = history.last(root, job.slot)
-            self._previous_timed = history.last(root, job.slot, timed=True) if job.runs else None
+            if job.runs and self._previous and self._previous.report.status == "ok":
+                self._previous_timed = history.last(root, job.slot, timed=True)
             self._recalled = True
 
     def _remember(self, entry: Entry, save: Save) -> None:

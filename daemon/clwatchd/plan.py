@@ -16,7 +16,8 @@ from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.report import Slot
 from clwatch.protocol.settings import Flags
-from clwatch.protocol.snapshot import Snapshot
+from clwatch.protocol.snapshot import Original, Snapshot
+from clwatch.protocol.target import Target
 from clwatchd.backends.interface import Toolchain
 from clwatchd.catalog import Offer
 from clwatchd.workers.jobs import Recipe
@@ -45,6 +46,14 @@ class Inputs(Record):
         return digest(stem, self.files if read is None else {name: self.files.get(name) for name in read})
 
 
+class Baseline(Record):
+    """What to compare with, in place of the previous good build. It is run with today's launches."""
+
+    name: str
+    inputs: Inputs | None
+    """None if it has no such program or variant."""
+
+
 class Job(Record):
     slot: Slot
     variant: dict[str, str]
@@ -53,8 +62,9 @@ class Job(Record):
     runs: Runs
     """Empty unless the kernels are to be run."""
     data: dict[str, str]
-    reference: Inputs | None
-    """The first variant, when this is another that is run."""
+    first_variant: Inputs | None
+    """When this is another, and is run: a change to the first changes what its output must equal."""
+    baseline: Baseline | None = None
 
 
 @cache
@@ -67,22 +77,63 @@ def release_identity() -> str:
 
 
 def wanted_targets(snapshot: Snapshot, program: str) -> tuple[str, ...]:
-    if own := snapshot.programs[program].target:
-        return (own,)
     tables = settings.program_tables(snapshot.config, program)
     return settings.target_names(snapshot.config, snapshot.request, tables)
 
 
-def jobs(snapshot: Snapshot, name: str, offer: Offer, *, may_run: bool) -> Iterator[Job]:
+def loads_on(own: Target, device: Target) -> bool:
+    """Whether a live device can load what was assembled for another target. Any NVIDIA GPU tries PTX."""
+    is_same_chip = own.vendor == "nvidia" or own.name.removesuffix("-wave64") in device.description
+    return device.live and not own.live and device.vendor == own.vendor and is_same_chip
+
+
+def jobs(snapshot: Snapshot, name: str, offer: Offer, *, may_run: bool) -> list[Job]:
     """One program's jobs for one target."""
-    program, request, target = snapshot.programs[name], snapshot.request, offer.target
+    program = snapshot.programs[name]
+    if program.original:
+        return [_edited(snapshot, name, program.original, offer, may_run)]
+    own = list(_variant_jobs(snapshot, name, offer, may_run))
+    if not (old := snapshot.baseline):
+        return own
+    found = {}
+    with contextlib.suppress(UsageError):  # a baseline that cannot be planned is as one that fails to build
+        found = (
+            {job.slot: job.inputs for job in _variant_jobs(old, name, offer, False)}
+            if name in old.programs
+            else {}
+        )
+    return [
+        replace(job, baseline=Baseline(snapshot.request.baseline or "", found.get(job.slot))) for job in own
+    ]
+
+
+def _edited(snapshot: Snapshot, name: str, original: Original, offer: Offer, may_run: bool) -> Job:
+    """Built and launched as its original is, unless it has launches of its own."""
+    request = replace(snapshot.request, flags=original.flags)
+    was = replace(snapshot, programs={original.name: original.program}, request=request)
+    model = next(_variant_jobs(was, original.name, offer, may_run))
+    language = snapshot.programs[name].language
+    recipe = replace(model.inputs.recipe, language=language, sources=(name,), open_ended=False)
+    runs, data = _runs(snapshot, name, offer, may_run)
+    return replace(
+        model,
+        slot=Slot.of(name, offer.name, {}),
+        variant={},
+        inputs=Inputs(recipe, snapshot.root, {name: snapshot.files[name]}),
+        runs=runs or model.runs,
+        data=data if runs else model.data,
+        baseline=Baseline(original.name, model.inputs),
+    )
+
+
+def _variant_jobs(snapshot: Snapshot, name: str, offer: Offer, may_run: bool) -> Iterator[Job]:
+    program, target = snapshot.programs[name], offer.target
     tables = settings.program_tables(snapshot.config, name)
-    flags = settings.flags_for(snapshot.config, request, tables, (offer.name, target.vendor, *target.aliases))
+    labels = (offer.name, target.vendor, *target.aliases)
+    flags = settings.flags_for(snapshot.config, snapshot.request, tables, labels)
     folders = settings.search_path(program.sources, flags)
     files = snapshot.files if program.open_ended else {path: snapshot.files[path] for path in program.reads}
-    runs = settings.runs_for(tables if may_run and request.run and target.live else [])
-    runs = runs.only(request.kernels) if request.kernels else runs
-    data = {path: snapshot.data[path] for path in runs.data_files() if path in snapshot.data}
+    runs, data = _runs(snapshot, name, offer, may_run)
     first = None
     for defines in _variants(name, flags):
         recipe = Recipe(
@@ -95,22 +146,21 @@ def jobs(snapshot: Snapshot, name: str, offer: Offer, *, may_run: bool) -> Itera
         first = first or inputs
 
 
-def baselines(snapshot: Snapshot, own: list[Job], offer: Offer) -> list[Job | None]:
-    """For each of one program's jobs, the baseline's for the same slot. It is run with today's launches."""
-    old, name = snapshot.baseline, own[0].slot.program
-    found = {}
-    if old and name in old.programs:
-        with contextlib.suppress(
-            UsageError
-        ):  # a baseline that cannot be planned is as one that fails to build
-            found = {job.slot: job.inputs for job in jobs(old, name, offer, may_run=False)}
-    return [replace(job, inputs=found[job.slot]) if job.slot in found else None for job in own]
+def _runs(snapshot: Snapshot, name: str, offer: Offer, may_run: bool) -> tuple[Runs, dict[str, str]]:
+    request = snapshot.request
+    if not (may_run and request.run and offer.target.live):
+        return Runs(), {}
+    runs = settings.runs_for(settings.program_tables(snapshot.config, name))
+    runs = runs.only(request.kernels) if request.kernels else runs
+    return runs, {path: snapshot.data[path] for path in runs.data_files() if path in snapshot.data}
 
 
 def _variants(program: str, flags: Flags) -> list[dict[str, str]]:
     choices = [dict.fromkeys(values) for values in flags.defines.values()]
     if (count := math.prod(map(len, choices))) > limits.VARIANTS:
-        raise UsageError(f"{program}: its defines make {count} variants, and the limit is {limits.VARIANTS}")
+        raise UsageError(
+            f"{settings.CONFIG_NAME}: the defines of {program} make {count} variants, and the limit is {limits.VARIANTS}"
+        )
     variants = (dict(zip(flags.defines, values, strict=True)) for values in itertools.product(*choices))
     try:
         allowed = [defines for defines in variants if all(evaluate(rule, defines) for rule in flags.where)]

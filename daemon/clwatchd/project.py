@@ -129,7 +129,7 @@ class Project:
         workshop = self.bench.workshop
         timeouts = workshop.timeouts(snapshot.config.timeouts)
         ticket = workshop.scheduler.ticket(self.bench.owner)
-        save = Save(snapshot.name, snapshot.commit, snapshot.request.baseline, timeouts, ticket)
+        save = Save(snapshot.name, snapshot.commit, timeouts, ticket)
         affected = _affected(before, snapshot) | dict.fromkeys(self._faults.keys() & snapshot.programs.keys())
         self._faults.clear()
         self._offers = {name: found for name, found in self._offers.items() if not isinstance(found, Problem)}
@@ -138,45 +138,53 @@ class Project:
                 self._assign(program, {})
         turn_ends, started = time.monotonic() + _TURN_SECONDS, 0
         for program in affected:
-            pipelines = {}
-            for job, baseline in await self._jobs_of(snapshot, program):
+            pipelines: dict[Slot, Pipeline] = {}
+            variants: dict[str, list[Pipeline]] = {}
+            for job in await self._jobs_of(snapshot, program):
                 old = self._pipelines.get(program, {}).get(job.slot)
-                pipelines[job.slot] = old or Pipeline(self.bench, self._supply, self._publish)
-                if not pipelines[job.slot].is_current(job, baseline, timeouts):
+                pipelines[job.slot] = pipeline = old or Pipeline(self.bench, self._supply, self._publish)
+                pipeline.variants = variants.setdefault(job.slot.target, [])
+                pipeline.variants.append(pipeline)
+                if not pipeline.is_current(job, timeouts):
                     self._pending.add(job.slot)
-                    pipelines[job.slot].start(job, baseline, save)
+                    pipeline.start(job, save)
                     started += 1
             self._assign(program, pipelines)
             if started >= _JOBS_PER_TURN or time.monotonic() > turn_ends:
                 await asyncio.sleep(0)
                 turn_ends, started = time.monotonic() + _TURN_SECONDS, 0
 
-    async def _jobs_of(self, snapshot: Snapshot, program: str) -> list[tuple[plan.Job, plan.Job | None]]:
-        """Each with the baseline's job for the same slot. Offline targets first, as they answer soonest."""
+    async def _jobs_of(self, snapshot: Snapshot, program: str) -> list[plan.Job]:
+        jobs: list[plan.Job] = []
+        room = limits.PROJECT_JOBS - self._jobs + len(self._pipelines.get(program, ()))
+        try:
+            for offer in await self._offers_for(snapshot, program):
+                jobs += plan.jobs(snapshot, program, offer, may_run=self.bench.workshop.config.run)
+                self.toolchains.add(offer.toolchain)
+                if len(jobs) > room:
+                    jobs.clear()
+                    raise UsageError(
+                        f"{snapshot.root} makes more builds than the limit of {limits.PROJECT_JOBS}"
+                    )
+        except UsageError as error:
+            self._faults.setdefault(program, []).append(Problem.of(error))
+        return jobs
+
+    async def _offers_for(self, snapshot: Snapshot, program: str) -> list[Offer]:
+        """Offline targets first, as they answer soonest."""
+        written_for = snapshot.programs[program].target
         offers: dict[str, Offer] = {}
-        faults = []
-        for name in plan.wanted_targets(snapshot, program):
-            if isinstance(found := await self._resolve(name), Problem):
-                faults.append(found)
+        for name in (*filter(None, [written_for]), *plan.wanted_targets(snapshot, program)):
+            found = await self._resolve(name)
+            if written_for and name != written_for:  # assembly goes only to devices that can load it
+                own = next(iter(offers.values()), None)
+                usable = found if own and not isinstance(found, Problem) else []
+                found = [offer for offer in usable if own and plan.loads_on(own.target, offer.target)]
+            if isinstance(found, Problem):
+                self._faults.setdefault(program, []).append(found)
             else:
                 offers |= {offer.name: offer for offer in found}
-        jobs: list[tuple[plan.Job, plan.Job | None]] = []
-        room = limits.PROJECT_JOBS - self._jobs + len(self._pipelines.get(program, ()))
-        may_run = self.bench.workshop.config.run
-        try:
-            for offer in sorted(offers.values(), key=lambda offer: offer.target.live):
-                own = list(plan.jobs(snapshot, program, offer, may_run=may_run))
-                if (room := room - len(own)) < 0:
-                    raise UsageError(
-                        f"{snapshot.root} makes more than {limits.PROJECT_JOBS} builds, the limit"
-                    )
-                jobs += zip(own, plan.baselines(snapshot, own, offer), strict=True)
-                self.toolchains.add(offer.toolchain)
-        except UsageError as error:
-            faults.append(Problem.of(error))
-        if faults:
-            self._faults[program] = faults
-        return jobs
+        return sorted(offers.values(), key=lambda offer: offer.target.live)
 
     async def _resolve(self, name: str) -> list[Offer] | Problem:
         found = self._offers.get(name)

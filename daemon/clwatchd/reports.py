@@ -17,7 +17,7 @@ _COMPARED = (
     *("scratch_bytes", "local_bytes", "code_bytes", "instructions", "vector_width"),
 )
 _COMMENT_MARKS = {".isa": ";", ".ll": ";", ".s": ";", ".spvasm": ";", ".ptx": "//", ".diff": "#"}
-_WHY_STALE = {"error": "the source no longer builds", "partial": "a newer one is on its way"}
+_STALE = "STALE: this is from the last good build, and the latest save failed"
 
 
 def built(job: Job, result: Result, host: str, project: str, previous: Report | None) -> Report:
@@ -88,15 +88,21 @@ def diffs(pairs: dict[str, tuple[str, str]], blobs: Blobs) -> dict[str, str]:
 
 
 def with_stale(report: Report, previous: Report | None, blobs: Blobs) -> Report:
-    """Keeps the listings that this revision lacks, since an editor may have them open, and marks them."""
+    """Keeps the listings that this revision lacks, since an editor may have them open.
+
+    After an error their first line says so. While more is on its way they are left untouched.
+    """
     if report.status == "ok" or not previous:
         return report
     kept = {}
     for name, blob in previous.files.items():
         mark = _COMMENT_MARKS.get(posixpath.splitext(name)[1])
-        if mark and name not in report.files and (text := blobs.get(blob)) is not None:
-            banner = f"{mark} STALE: this is from the last good build; {_WHY_STALE[report.status]}\n"
-            kept[name] = blobs.put(banner.encode() + text)
+        if not mark or name in report.files or blobs.lacking([blob]):
+            continue
+        if report.status == "partial":
+            kept[name] = blob
+        elif (text := blobs.get(blob)) is not None:
+            kept[name] = blobs.put(f"{mark} {_STALE}\n".encode() + text)
     return replace(report, files=report.files | kept, stale=tuple(kept))
 
 

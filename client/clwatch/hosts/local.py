@@ -32,9 +32,9 @@ class Local:
     def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
         path = places.local_socket()
         self._start = start
-        if is_running():
+        if is_running() or not start:
             self._launch = None
-        elif start and (not self._launch or self._launch.gave_way):
+        elif not self._launch or self._launch.gave_way:
             self._launch, self._missed = Launch(path), 0
         socket.connect(f"ipc://{places.short_path(path)}")
 

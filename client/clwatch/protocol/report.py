@@ -102,7 +102,7 @@ class Report(Record):
     missing: dict[str, str] = {}
     """Each artifact that a build normally has and this one lacks, with the reason."""
     stale: tuple[str, ...] = ()
-    """Those of `files` that are left from the previous good build. Their first line says so."""
+    """Those of `files` that are left from the previous good build. After an error, their first line says so."""
     cached: bool = False
     """Whether the build came from the store. Timings never do."""
 

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from clwatch.protocol.budget import Budget
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record, Table
@@ -51,6 +52,7 @@ class Config(TargetTable):
     timeouts: Timeouts = Timeouts()
     target: dict[str, TargetTable] = {}
     programs: dict[str, ProgramTable] = {}
+    budget: tuple[Budget, ...] = ()
 
 
 class Request(Record):
@@ -62,6 +64,8 @@ class Request(Record):
     kernels: tuple[str, ...] = ()
     run: bool = True
     baseline: str | None = None
+    binaries: bool = False
+    """Whether the paths are compiled programs, to be inspected."""
 
     def covers(self, path: str) -> bool:
         return any(asked in (".", path) or path.startswith(asked + "/") for asked in self.paths)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.record import Record, Sha256
-from clwatch.protocol.settings import Config, Request
+from clwatch.protocol.settings import Config, Request, TargetTable
 
 Language = Literal["opencl", "clcpp", "amdgcn", "ptx", "llvm", "binary"]
 
@@ -31,7 +31,16 @@ class Program(Record):
     open_ended: bool = False
     """A computed `#include` is among them, so the program may read any file of the snapshot."""
     target: str | None = None
-    """The one target that assembly, IL or a binary is for."""
+    """The target that assembly or IL is written for."""
+    original: "Original | None" = None
+
+
+class Original(Record):
+    """The program that edited assembly or IL was copied from. It lends its launches, and is the baseline."""
+
+    name: str
+    flags: TargetTable
+    program: Program
 
 
 class Snapshot(Record):

@@ -12,7 +12,7 @@ _COMMENT = re.compile(
     rb"""("(?:[^"\\\r\n]|\\.){0,4096}+"|'(?:[^'\\\r\n]|\\.){0,16}+')|//[^\r\n]*|/\*.*?(?:\*/|\Z)""", re.DOTALL
 )
 _INCLUDE = re.compile(
-    rb"(?:#[ \t]*(?:include(?:_next)?|import)\b|__has_include(?:_next)?\s*\()[ \t]*"
+    rb"(?:(?:#|%:)[ \t]*(?:include(?:_next)?|import)\b|__has_include(?:_next)?\s*\()[ \t]*"
     rb'(?:"([^"\r\n]+)"|<([^>\r\n]+)>|([A-Za-z_][^\r\n]*))'
 )
 _DEFINED_NAME = re.compile(rb'#[ \t]*define[ \t]+\w+[ \t]+["<]([^">\r\n]+)[">]')

@@ -14,7 +14,8 @@ from clwatch.protocol.snapshot import Problem, Snapshot
 from clwatch.sources import git
 from clwatch.sources.config import read_config
 from clwatch.sources.files import Disk, Fence, Files, Unreadable
-from clwatch.sources.scan import Scan, look, source_content
+from clwatch.sources.reach import Reach, look, source_content
+from clwatch.sources.scan import Scan
 
 Fencing = Callable[[Path, Config | None], Fence | None]
 """A project's fence, which may depend on the hosts that its configuration names. With None, the fence
@@ -38,7 +39,7 @@ class Project:
         self._fence = fencing(root, None)
         self._files = files(root, self._fence)
         self._repository = git.repository(root)
-        self.scan = Scan(root, request, Config(), self._files, {})
+        self.reach = Reach(root, self._files, {})
         self.snapshot = Snapshot(root.as_posix(), name or root.name or "root", request, scanned=False)
         self._data: dict[str, tuple[Hashable, str]] = {}
         self._path_of: dict[str, str] = {}
@@ -47,7 +48,7 @@ class Project:
 
     def nested(self) -> Iterable["Project"]:
         """The projects in its folders that have a configuration of their own."""
-        for folder in self.scan.nested:
+        for folder in self.reach.nested:
             root = self.root / folder
             include = (os.path.relpath(self.root / path, root) for path in self.request.flags.include)
             flags = replace(self.request.flags, include=tuple(Path(path).as_posix() for path in include))
@@ -55,60 +56,60 @@ class Project:
 
     def looked_for(self) -> list[str]:
         """Every path whose creation, change or removal could change the snapshot."""
-        return [CONFIG_NAME, *self.scan.seen, *self._data]
+        return [CONFIG_NAME, *self.reach.seen, *self._data]
 
     def forget_folder(self) -> None:
         """The project's folder was removed. One that stands there now is another."""
         self._home = None
 
     def rescan(self) -> Snapshot:
-        scan = self.scan
+        reach = self.reach
         try:
             config = self._read_config()
             if (fence := self._fencing(self.root, config)) != self._fence:
                 self._fence, self._files = fence, self._open(self.root, fence)
-                self.scan.seen, self._data, self._baseline = {}, {}, None
-            scan = Scan(self.root, self.request, config, self._files, self.scan.seen)
-            scan.run()
-            self._check_present(scan)
+                self.reach.seen, self._data, self._baseline = {}, {}, None
+            reach = Reach(self.root, self._files, self.reach.seen)
+            programs = Scan(self.root, self.request, config, self._files, reach).programs()
+            self._check_present(bool(programs), reach)
             baseline = self._take_baseline()
         except UsageError as error:
             # What was watched before stays watched, so that the mend is noticed.
-            scan.seen = self.scan.seen | scan.seen
-            scan.folders, scan.nested = self.scan.folders | scan.folders, self.scan.nested
+            reach.seen = self.reach.seen | reach.seen
+            reach.folders, reach.nested = self.reach.folders | reach.folders, self.reach.nested
             self.snapshot = replace(self.snapshot, problems=(Problem.of(error),), scanned=False)
         else:
-            hashes, data = scan.hashes(), self._read_data(scan)
-            self._path_of = {sha: scan.paths[name] for name, sha in hashes.items()}
+            hashes, data = reach.hashes(), self._read_data(config, reach)
+            self._path_of = {sha: reach.paths[name] for name, sha in hashes.items()}
             self.snapshot = replace(
                 self.snapshot,
-                config=scan.config,
-                programs=scan.programs,
+                config=config,
+                programs=programs,
                 files=hashes,
                 data=data,
-                problems=tuple(scan.problems),
+                problems=tuple(reach.problems),
                 scanned=True,
                 commit=self._commit(),
                 baseline=baseline,
             )
-        self.scan = scan
+        self.reach = reach
         return self.snapshot
 
     def refresh(self, paths: set[str]) -> Snapshot:
         """The usual save: some files changed, but not what they include. Costs the same in any project."""
-        scan, fresh = self.scan, {}
+        reach, fresh = self.reach, {}
         for path in paths:
-            before = scan.seen.get(path)
+            before = reach.seen.get(path)
             if not (before and self.snapshot.scanned) or path in self._data:
                 return self.rescan()
             now = look(self._files, path, replace(before, stamp=None))
-            if not now or (now.mentions, now.target) != (before.mentions, before.target):
+            if not now or (now.mentions, now.assembly) != (before.mentions, before.assembly):
                 return self.rescan()
             fresh[path] = now
         hashes = dict(self.snapshot.files)
         for path, now in fresh.items():
-            scan.seen[path] = now
-            if (name := scan.name(path)) in hashes:
+            reach.seen[path] = now
+            if (name := reach.name(path)) in hashes:
                 hashes[name] = now.sha256
                 self._path_of[now.sha256] = path
         self.snapshot = replace(self.snapshot, files=hashes, commit=self._commit())
@@ -134,14 +135,14 @@ class Project:
             return Config()
         return read_config(files.read(CONFIG_NAME), str(self.root / CONFIG_NAME))
 
-    def _check_present(self, scan: Scan) -> None:
+    def _check_present(self, has_programs: bool, reach: Reach) -> None:
         """Tells a folder whose last kernel was deleted from one that vanished, or an empty mount point."""
-        if scan.programs or scan.nested:
+        if has_programs or reach.nested:
             self._home = self._folder_identity()
         elif self._home is None or self._home != self._folder_identity():
             self._home = None
             where = ", ".join(str(self.root / path) for path in self.request.paths)
-            problems = [problem.message for problem in scan.problems]
+            problems = [problem.message for problem in reach.problems]
             raise UsageError("; ".join(problems) or f"no OpenCL program (.cl, .clcpp, .opencl) is in {where}")
 
     def _folder_identity(self) -> Hashable:
@@ -151,16 +152,16 @@ class Project:
             return None
         return info.st_dev, info.st_ino
 
-    def _read_data(self, scan: Scan) -> dict[str, str]:
+    def _read_data(self, config: Config, reach: Reach) -> dict[str, str]:
         known, self._data = self._data, {}
-        for table in scan.config.programs.values() if self.request.run else ():
+        for table in config.programs.values() if self.request.run else ():
             for path in table.data_files():
                 stamp = self._files.stamp(path)
                 try:
                     is_known = stamp is not None and path in known and known[path][0] == stamp
                     sha = known[path][1] if is_known else sha256(self._files.read(path, limits.DATA_BYTES))
                 except Unreadable as error:
-                    scan.problems.append(Problem(f"{self.root / CONFIG_NAME}: {error}"))
+                    reach.problems.append(Problem(f"{self.root / CONFIG_NAME}: {error}"))
                     stamp, sha = None, ""
                 self._data[path] = (stamp, sha)
         return {path: sha for path, (_, sha) in self._data.items() if sha}

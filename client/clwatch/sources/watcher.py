@@ -91,7 +91,7 @@ class Watcher:
             for gone in set(known) - set(self._projects):
                 self._publish(gone, replace(gone.snapshot, programs={}, problems=(), scanned=True))
                 del self._delivered[gone]
-            scans: list[object] = [project.scan for project in self._projects]
+            scans: list[object] = [project.reach for project in self._projects]
             if scans == self._indexed:
                 return
             self._indexed = scans
@@ -111,7 +111,7 @@ class Watcher:
         walked: dict[str, bool] = {}
         real_folders: dict[str, str] = {}
         for project in self._projects:
-            for folder, whole in project.scan.folders.items():
+            for folder, whole in project.reach.folders.items():
                 walked[os.path.realpath(project.root / folder)] = whole
             for path in project.looked_for():
                 folder, name = os.path.split(os.path.join(project.root, path))

@@ -18,7 +18,7 @@ from clwatchd.backends.interface import Unit
 from clwatchd.workers.jobs import Recipe, Tree
 
 _ROOT_LINK = ".root"
-_ABSOLUTE_INCLUDE = re.compile(rb'(?m)^([ \t]*#[ \t]*include[ \t]*["<])(?=/)')
+_INCLUDED = re.compile(rb'((?:#[ \t]*include|__has_include[ \t]*\()[ \t]*["<])([^">\r\n]+)')
 _WRAPPED = re.compile(rb'(?:\s|//[^\n]*+|/\*.*?\*/|#[^\n]*+)*+R"(\w*)\(', re.DOTALL)
 _WIDE_MARKS = {
     codecs.BOM_UTF32_LE: "UTF-32",
@@ -100,7 +100,14 @@ def _prepared(name: str, content: bytes) -> bytes:
         if content.startswith(mark):
             return header + f"#error this file is saved as {encoding}; save it as UTF-8\n".encode()
     content = _unwrapped(content.removeprefix(codecs.BOM_UTF8))
-    return header + _ABSOLUTE_INCLUDE.sub(rb"\1" + _ROOT_LINK.encode(), content)
+    return header + _INCLUDED.sub(lambda match: match[1] + _within_copy(match[2]), content)
+
+
+def _within_copy(path: bytes) -> bytes:
+    """The copy has its own root, and lacks the folders that a path only passes through."""
+    if b"/../" in path:
+        path = posixpath.normpath(path)
+    return _ROOT_LINK.encode() + path if path.startswith(b"/") else path
 
 
 def _unwrapped(content: bytes) -> bytes:

@@ -22,7 +22,10 @@ _SOURCE_FAULTS = (
     cl.status_code.INVALID_COMPILER_OPTIONS,
     cl.status_code.INVALID_BINARY,
     cl.status_code.INVALID_VALUE,  # an empty binary
+    -9999,  # NVIDIA's answer to PTX that is newer than its driver
 )
+# Asked for argument info, NVIDIA's compiler writes PTX that it cannot read if a kernel has no argument.
+_ARGUMENT_INFO_FAULT = "Parsing error near '}'"
 _WARM_UP = b"kernel void warm(global float *x) { x[get_global_id(0)] = sqrt(x[0]); }\n"
 
 
@@ -89,7 +92,7 @@ class Driver:
         }
         return Build("ok", queries.log(program, device), kernels, added_options=self._vendor.OPTIONS)
 
-    def _program(self, unit: Unit, binary: bytes | None = None) -> cl.Program:
+    def _program(self, unit: Unit, binary: bytes | None = None, *, describe: bool = True) -> cl.Program:
         """`binary`, if given, stands for the unit's text."""
         context, device = self.open(unit.target)
         options = [*unit.options, *self._vendor.OPTIONS]
@@ -99,7 +102,9 @@ class Driver:
             if binary is None and unit.language in ("opencl", "clcpp"):
                 if unit.language == "clcpp" and not any(o.startswith("-cl-std=") for o in options):
                     options.append("-cl-std=CLC++")
-                options += ["-cl-kernel-arg-info", *(f"-I{folder}" for folder in unit.include_dirs)]
+                options += ["-cl-kernel-arg-info"] * describe + [
+                    f"-I{folder}" for folder in unit.include_dirs
+                ]
                 program = cl._cl._Program(context, unit.text)
             else:
                 program = cl._cl._Program(context, [device], [binary or self._vendor.loadable(unit)])
@@ -108,7 +113,9 @@ class Driver:
             if error.code not in _SOURCE_FAULTS:
                 raise
             log = queries.log(program, device) if program is not None else ""
-            reason = cl.status_code.to_string(error.code)  # type: ignore[operator]
+            if describe and _ARGUMENT_INFO_FAULT in log:
+                return self._program(unit, binary, describe=False)
+            reason = cl.status_code.to_string(error.code, "ERROR_%d")  # type: ignore[operator]
             raise RefusedError(log or f"error: the driver refused {unit.source}: CL_{reason}\n") from error
         return cl.Program(program)
 
