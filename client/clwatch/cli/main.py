@@ -17,10 +17,17 @@ COMMANDS = {
     "watch": "build files or folders on every save, and mirror the results",
     "build": "build files or folders once, and mirror the results",
     "mirror": "mirror the projects that daemons watch",
+    "show": "print a kernel's listing, figures and findings, of now or of an earlier save",
+    "diff": "compare the code of two saves, variants, targets or hosts",
+    "history": "list each kernel's figures and times by save",
+    "check": "fail if a kernel breaks its budget or is worse than the baseline",
+    "init": "add commented launch entries for a file's kernels to clwatch.toml",
     "join": "remember a host and the key for it",
     "status": "show what daemons are doing",
     "targets": "list what can be compiled for",
     "stop": "stop your own daemon",
+    "lsp": "serve diagnostics, figures and listings to an editor",
+    "completion": "print the code that makes a shell complete commands, targets and hosts",
     "tunnel": "join standard input and output to your own daemon (ssh:// hosts run this)",
 }
 _INTERRUPTED = 130

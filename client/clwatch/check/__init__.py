@@ -1,0 +1,1 @@
+"""The CI gate: budgets, baselines, and what breaks them (docs/ci.md)."""

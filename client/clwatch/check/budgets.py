@@ -1,0 +1,109 @@
+"""Holds one project's kernels to its budgets."""
+
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+
+from clwatch.check.verdicts import Findings, Subject, Verdict, excess, time_level, worse
+from clwatch.figures import figures
+from clwatch.protocol import timing
+from clwatch.protocol.budget import SELECTORS, Budget
+from clwatch.protocol.errors import suggest
+from clwatch.protocol.record import Record
+from clwatch.protocol.settings import matches
+
+
+class Narrowing(Record):
+    """What the command line, or a failure, has left out. Only that excuses a budget that checks nothing."""
+
+    programs: bool
+    kernels: bool
+    targets: bool
+    variants: bool
+    runs: bool
+
+
+_SELECTS: dict[str, tuple[Callable[[Subject, str], bool], Callable[[Subject], str]]] = {
+    "program": (lambda one, glob: matches(one.report.program, glob), lambda one: one.report.program),
+    "kernel": (lambda one, glob: one.name == glob or fnmatchcase(one.name, glob), lambda one: one.name),
+    "target": (
+        lambda one, glob: any(
+            fnmatchcase(label, glob.lower()) for label in one.targets.labels(one.report.target)
+        ),
+        lambda one: one.report.target,
+    ),
+}
+"""Whether a kernel matches, and its own name for what is matched."""
+
+
+def check(
+    budgets: Sequence[Budget],
+    subjects: Sequence[Subject],
+    narrowing: Narrowing,
+    file: str,
+    findings: Findings,
+) -> None:
+    for index, budget in enumerate(budgets):
+        given = ", ".join(f"{key} {getattr(budget, key)!r}" for key in SELECTORS if getattr(budget, key))
+        name = f"budget[{index}]" + f" ({given})" * bool(given)
+        for reason, excused in _check(budget, f"budget[{index}]", subjects, narrowing, findings):
+            findings.remark("unchecked" if excused else "misconfigured", f"{name}: {reason}", file)
+
+
+def _check(
+    budget: Budget, name: str, subjects: Sequence[Subject], narrowing: Narrowing, findings: Findings
+) -> list[tuple[str, bool]]:
+    """Returns why any of it could not be checked, and whether the narrowing explains that."""
+    elsewhere = narrowing.programs and budget.program not in {one.report.program for one in subjects}
+    other_kernels = elsewhere or narrowing.kernels
+    excuses = {
+        "program": other_kernels,
+        "kernel": other_kernels,
+        "target": other_kernels or narrowing.targets,
+    }
+    for key, (selects, own) in _SELECTS.items():
+        if (glob := getattr(budget, key)) is not None:
+            known, subjects = set(map(own, subjects)), [one for one in subjects if selects(one, glob)]
+            if not subjects:
+                hint = "" if excuses[key] else suggest(glob, known)
+                return [(f"no {key} that was built matches{hint}", excuses[key])]
+    # Another kernel or target could have the figure only if the budget does not name this one.
+    more_kernels = other_kernels and budget.kernel not in {one.name for one in subjects}
+    more_targets = narrowing.targets and budget.target not in {one.report.target for one in subjects}
+    gaps = []
+    for figure, limit in budget.limits().items():
+        before = findings.compared
+        for one in subjects:
+            if figure == "time":
+                _check_times(one, budget.launch, limit, name, findings)
+            elif (found := figures(one.kernel).get(figure)) is not None:
+                message = worse(figure, found, limit, "the budget's")
+                broken = one.verdict("failed", message, name, figure, (found, limit))
+                findings.add(broken if excess(figure, found, limit) > 0 else None)
+        if findings.compared == before:
+            targets = ", ".join(dict.fromkeys(one.report.target for one in subjects)) or "anything"
+            if figure == "time":
+                reason = f"no launch that it matches was timed on {targets}"
+                gaps.append((reason, more_kernels or more_targets or narrowing.runs))
+            else:
+                gaps.append((f"{figure} is unknown for {targets}", more_targets or not subjects))
+    return gaps
+
+
+def _check_times(one: Subject, glob: str | None, limit: float, name: str, findings: Findings) -> None:
+    for launch, found in one.kernel.timings.items():
+        if glob is None or any(fnmatchcase(label, glob) for label in (launch, found.launch or launch)):
+            findings.add(too_slow(one, launch, limit, limit, "the budget's", name))
+
+
+def too_slow(
+    one: Subject, launch: str, allowed: float, base: float, than: str, against: str
+) -> Verdict | None:
+    """`allowed` decides, and the excess over `base` is what is told."""
+    found = one.kernel.timings[launch]
+    if not (level := time_level(found, allowed)):
+        return None
+    over = f"{found.median_ns / base - 1:.0%}" if base else "all"
+    message = f"{timing.time_text(found)}, {over} more than {than} {timing.duration(base)}"
+    if level == "unclear":
+        message += f", which may be noise{''.join(f'; {remark}' for remark in timing.remarks(found))}"
+    return one.verdict(level, message, against, "time", (found.median_ns, base), launch)

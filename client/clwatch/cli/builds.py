@@ -1,0 +1,103 @@
+"""The builds that `show`, `diff`, `init`, `check` and `report` look at: made now, or taken from the history."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from clwatch import past
+from clwatch.api import make_request
+from clwatch.cli import options
+from clwatch.client import Client
+from clwatch.protocol.errors import UsageError, suggest
+from clwatch.protocol.history import Revision
+from clwatch.protocol.record import Record
+from clwatch.protocol.settings import Request, split_define
+from clwatch.results import Outcome, Result
+from clwatch.views import follow, history, words
+from clwatch.views.terminal import Terminal
+
+REVISION_HELP = "a number from `clwatch history`; or 0 for the latest save, -1 for the one before, ..."
+
+
+class Build(Record):
+    result: Result
+    revision: Revision | None = None
+    """None for one that was made now."""
+    sources: dict[str, bytes] = {}
+
+    @property
+    def title(self) -> str:
+        """`matmul.cl for gpu1/gfx1100@TILE=8, revision 12 (2027-01-02 10:15:00, commit 935a7ed1)`"""
+        report, revision = self.result.report, self.revision
+        title = f"{report.program} for {f'{report.host}/' * (report.host != 'local')}{report.slot.label}"
+        if not revision:
+            return title
+        commit = f", commit {revision.commit[:8]}" if revision.commit else ""
+        return f"{title}, revision {revision.id} ({history.when(revision)}{commit})"
+
+
+def add_compiling(parser: argparse.ArgumentParser) -> None:
+    """The options of `build` that decide what is compiled."""
+    for flags, dest, metavar, about in (
+        (("-t", "--target"), "targets", "TARGET", "devices (default), cpu, gpu, gfx1100, ..."),
+        (("-D",), "defines", "NAME[=VALUE]", "define a macro"),
+        (("-I",), "include", "DIR", "look for headers there too"),
+    ):
+        parser.add_argument(*flags, dest=dest, metavar=metavar, action="append", default=[], help=about)
+    options.add_hosts(parser)
+    parser.add_argument("--options", metavar="STRING", default="", help="as for clBuildProgram")
+
+
+def compiling(arguments: argparse.Namespace) -> Request:
+    defines = dict(map(split_define, arguments.defines))
+    return make_request(
+        targets=arguments.targets,
+        defines=defines,
+        include=arguments.include,
+        options=arguments.options,
+        run=False,
+    )
+
+
+def build(paths: Sequence[str], request: Request, hosts: Sequence[str]) -> Outcome:
+    """In memory: the mirror is left alone."""
+    with Client(None, once=True) as client:
+        client.send(paths, request, hosts)
+        return follow.gather(client, request.kernels)
+
+
+def tell_failures(outcome: Outcome) -> None:
+    terminal, hosts = Terminal(), len({result.report.host for result in outcome}) > 1
+    for diagnostic, results in words.merged_diagnostics(one for one in outcome if not one.ok).items():
+        if not diagnostic.code:
+            terminal.write(
+                [words.diagnostic_line(diagnostic, results, hosts=hosts)], sys.stderr, diagnostic.severity
+            )
+    terminal.complain(outcome)
+
+
+def now(path: str, request: Request, hosts: Sequence[str]) -> tuple[list[Build], int]:
+    """The good builds, and the exit code. What went wrong with the others has been said."""
+    outcome = build([path], request, hosts)
+    tell_failures(outcome)
+    return [Build(result) for result in outcome if result.ok], outcome.exit_code
+
+
+def earlier(path: str, request: Request, hosts: Sequence[str], number: int) -> list[Build]:
+    found, others = [], dict[str, None]()
+    for save in past.saves([path], request, hosts):
+        others[save.report.slot.label] = None
+        if save.is_named(number):
+            found.append(Build(save.result(), save.revision, save.sources()))
+    if not found:
+        what = f"revision {number}" if number >= 0 else f"save {-number} before the latest"
+        among = f" for {', '.join(others)}" if others else ""
+        raise UsageError(f"the history of {path}{among} has no {what}; `clwatch history` lists what it has")
+    return found[::-1]
+
+
+def require_kernel(name: str | None, builds: Sequence[Build]) -> None:
+    known = {kernel: None for one in builds for kernel in one.result.kernels}
+    if builds and name is not None and name not in known:
+        hint = suggest(name, known) or f"; there are {', '.join(known) or 'none'}"
+        raise UsageError(f"there is no kernel {name!r}{hint}")

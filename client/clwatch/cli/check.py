@@ -1,0 +1,118 @@
+import argparse
+import sys
+from collections import Counter
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from clwatch.check import baseline
+from clwatch.check.gate import Gate
+from clwatch.check.verdicts import EXIT_CODES, Level, Verdict
+from clwatch.cli import builds, options
+from clwatch.protocol.errors import UsageError
+from clwatch.protocol.settings import CONFIG_NAME
+from clwatch.views import words
+from clwatch.views.data import print_json
+from clwatch.views.terminal import Terminal
+
+EXAMPLE = "kernels/ -t gfx1100 --baseline origin/main"
+_SEVERITIES: dict[Level, str] = {
+    "failed": "error",
+    "misconfigured": "error",
+    "unclear": "warning",
+    "unchecked": "note",
+}
+_NOTHING = (
+    f"nothing was checked; add a [[budget]] to {CONFIG_NAME}, run `clwatch check --save`, or give --baseline"
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="*", help="a file or folder (default: this folder)")
+    options.add_choices(parser)
+    parser.add_argument("--save", action="store_true", help="make these results the baseline")
+    about = f"the baseline to read or save (default: {baseline.NAME} in the project's folder)"
+    parser.add_argument("--baseline-file", metavar="FILE", type=Path, help=about)
+    about = "let figures and times be this much worse than the baseline's"
+    parser.add_argument("--tolerance", metavar="PERCENT", type=_percent, default=0.0, help=about)
+    options.add_json(parser)
+
+
+def _percent(text: str) -> float:
+    try:
+        if 0 <= (value := float(text.removesuffix("%"))) < 1e6:
+            return value / 100
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage such as 2.5")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.baseline and (arguments.save or arguments.baseline_file):
+        raise UsageError("--baseline names a git revision, and cannot go with --save or --baseline-file")
+    paths, request = arguments.paths or ["."], options.request(arguments)
+    gate = Gate(paths, request, arguments.baseline_file, arguments.tolerance)
+    outcome = builds.build(paths, request, arguments.hosts)
+    builds.tell_failures(outcome)
+    findings = gate.check(outcome, saving=arguments.save)
+    verdicts = findings.verdicts
+    if any(map(_is_slow, verdicts)):
+        again = gate.check(builds.build(paths, request, arguments.hosts), saving=arguments.save)
+        verdicts = _confirmed(verdicts, again.verdicts)
+    code = max([outcome.exit_code, *(EXIT_CODES[verdict.level] for verdict in verdicts)])
+    if not (code or findings.compared or arguments.save):
+        verdicts, code = [*verdicts, Verdict("misconfigured", _NOTHING)], 2
+    saved = gate.save(outcome) if arguments.save and not code else {}
+    if arguments.json:
+        data = {"compared": findings.compared, "verdicts": verdicts, "problems": outcome.problems}
+        unbuilt = [result.report for result in outcome if not result.ok]
+        print_json(
+            {"format": 1, "exit_code": code, **data, "unbuilt": unbuilt, "saved": list(map(str, saved))}
+        )
+        return code
+    terminal, hosts = Terminal(), len({result.report.host for result in outcome}) > 1
+    for verdict in verdicts:
+        terminal.write([_line(verdict, hosts=hosts)], sys.stdout, _SEVERITIES[verdict.level])
+    counts = Counter[str](verdict.level for verdict in verdicts)
+    counts += Counter("not built" for result in outcome if not result.ok)
+    summary = ", ".join(
+        (f"{findings.compared} compared", *(f"{count} {level}" for level, count in counts.items()))
+    )
+    lines = [f"saved {count} kernels in {words.short_path(file)}" for file, count in saved.items()]
+    lines += ["the baseline was not saved"] * (arguments.save and not saved)
+    terminal.write([*lines, f"check {'failed' if code else 'passed'}: {summary}"], sys.stdout)
+    return code
+
+
+def _is_slow(verdict: Verdict) -> bool:
+    return verdict.level == "failed" and verdict.figure == "time"
+
+
+def _confirmed(first: list[Verdict], second: list[Verdict]) -> list[Verdict]:
+    """A time fails only if it does so in two measurements."""
+
+    def subject(verdict: Verdict) -> Verdict:
+        return replace(verdict, message="", found=None, limit=None)
+
+    twice = {subject(verdict) for verdict in second}
+    return [
+        replace(verdict, level="unclear", message=f"{verdict.message}, but not when measured again")
+        if _is_slow(verdict) and subject(verdict) not in twice
+        else verdict
+        for verdict in first
+    ]
+
+
+def _line(verdict: Verdict, *, hosts: bool) -> str:
+    """`file:line: error: kernel for target: message`, as editors and CI logs know it."""
+    place = ":".join(
+        str(part) for part in (words.short_path(verdict.file or "clwatch"), verdict.line) if part
+    )
+    launch = "" if verdict.launch in (None, "default") else f" ({verdict.launch})"
+    who = (
+        f"{verdict.kernel}{launch} for {f'{verdict.host}/' * hosts}{verdict.target}: "
+        if verdict.kernel
+        else ""
+    )
+    unchecked = "not checked: " * (verdict.level == "unchecked")
+    return f"{place}: {_SEVERITIES[verdict.level]}: {unchecked}{who}{verdict.message}"

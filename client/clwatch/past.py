@@ -1,0 +1,135 @@
+"""The saves that daemons have recorded of the files that someone names."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from clwatch.client import LOCAL
+from clwatch.hosts.ask import Asker
+from clwatch.protocol import messages as m
+from clwatch.protocol.errors import ClwatchError, UsageError
+from clwatch.protocol.history import Revision
+from clwatch.protocol.report import Report, Slot
+from clwatch.protocol.settings import CONFIG_NAME, Config, Request, flags_for
+from clwatch.protocol.target import Target
+from clwatch.results import Result
+from clwatch.sources.config import read_config
+from clwatch.sources.files import Disk
+from clwatch.sources.project import Project
+from clwatch.sources.selection import locate, with_nested
+
+
+class Save:
+    """One revision. Its files can be fetched only until the next save is taken from the same iterator."""
+
+    def __init__(self, asker: Asker, revision: Revision, age: int) -> None:
+        self._asker = asker
+        self.revision = replace(revision, report=replace(revision.report, host=asker.name))
+        self.report = self.revision.report
+        self.age = age
+        """How many later saves there are of the same program, target and variant."""
+
+    def is_named(self, number: int) -> bool:
+        """By its id, or counting back from the latest, which is 0."""
+        return self.revision.id == number if number > 0 else self.age == -number
+
+    def result(self) -> Result:
+        return Result(self.report, None, self.fetch(self.report.files))
+
+    def sources(self) -> dict[str, bytes]:
+        found = self.fetch(self.revision.sources)
+        return {name: found[blob] for name, blob in self.revision.sources.items()}
+
+    def fetch(self, files: dict[str, str]) -> dict[str, bytes]:
+        """By hash."""
+        found = self._asker.blobs(files.values())
+        if lost := [name for name, blob in files.items() if blob not in found]:
+            raise ClwatchError(f"{self.report.host} has lost {lost[0]} of revision {self.revision.id}")
+        return found
+
+
+class Targets:
+    """What one host knows of its targets. It is asked only if that matters, as it then loads every toolchain."""
+
+    def __init__(self, host: str) -> None:
+        self._host = host
+
+    @cached_property
+    def _known(self) -> dict[str, Target]:
+        with Asker(self._host, start=True) as asker:
+            return {target.name: target for target in asker.ask(m.AskTargets(), m.Targets).targets}
+
+    def labels(self, name: str) -> Iterator[str]:
+        """All that a target goes by: its name, aliases and vendor, and `devices`, `cpu` or `gpu`."""
+        yield name
+        if target := self._known.get(name):
+            yield from (*target.aliases, target.vendor, *(("devices", target.kind) if target.live else ()))
+
+    def device(self, name: str) -> str | None:
+        """The model of a live target."""
+        target = self._known.get(name)
+        return target.description if target and target.live else None
+
+
+def config_of(root: str | Path) -> Config:
+    disk = Disk(Path(root), None)
+    if disk.stamp(CONFIG_NAME) is None:
+        return Config()
+    return read_config(disk.read(CONFIG_NAME), str(Path(root, CONFIG_NAME)))
+
+
+def recorded(host: str, root: str, programs: tuple[str, ...] = ()) -> Iterator[Save]:
+    """Newest first."""
+    ages: Counter[Slot] = Counter()
+    with Asker(host, start=True) as asker:
+        for revision in asker.history(root, programs):
+            yield Save(asker, revision, ages[revision.report.slot])
+            ages[revision.report.slot] += 1
+
+
+def saves(paths: Sequence[str], request: Request, hosts: Sequence[str]) -> Iterator[Save]:
+    """Of the programs that read those files, narrowed by the request's targets, defines and kernels."""
+    defines = flags_for(Config(), request, [], ()).defines
+    wanted = {name.strip().lower() for name in request.targets}
+    for root, within in _projects(paths).items():
+        for host in dict.fromkeys(hosts or config_of(root).hosts or (LOCAL,)):
+            if not hosts and "://" in host:
+                raise UsageError(
+                    f"{root / CONFIG_NAME}: hosts: only `local` and joined names are allowed here"
+                )
+            targets = Targets(host)
+            for save in recorded(host, root.as_posix()):
+                if (
+                    any(map(within.covers, save.revision.sources))
+                    and all(save.revision.defines.get(name) in values for name, values in defines.items())
+                    and _has_kernel(save.report, request.kernels)
+                    and (not wanted or not wanted.isdisjoint(targets.labels(save.report.target)))
+                ):
+                    yield save
+
+
+def project_path(given: str) -> tuple[Path, str]:
+    """As `locate`, but a file that has been deleted still has a history."""
+    if os.path.exists(given) or not (path := Path(given)).parent.is_dir():
+        return locate(given)
+    root, folder = locate(path.parent)
+    return root, Path(folder, path.name).as_posix()
+
+
+def _projects(paths: Sequence[str]) -> dict[Path, Request]:
+    within: dict[Path, tuple[str, ...]] = {}
+    for given in paths:
+        root, path = project_path(given)
+        within[root] = (*within.get(root, ()), path)
+        if os.path.isdir(given):
+            inner = with_nested([Project(root, Request((path,), run=False))], [], Project.rescan)[1:]
+            within |= {project.root: (".",) for project in inner}
+    return {root: Request(names) for root, names in within.items()}
+
+
+def _has_kernel(report: Report, kernels: tuple[str, ...]) -> bool:
+    return not kernels or not report.kernels.keys().isdisjoint(kernels)

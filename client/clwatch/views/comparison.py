@@ -1,0 +1,69 @@
+"""What differs between two builds, as lines for the terminal."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+
+from clwatch.figures import figures, figures_before
+from clwatch.protocol.diff import listing_diff
+from clwatch.results import Result
+from clwatch.views.listing import BOLD, YELLOW, Line, diff_lines, figure_changes, no_listing
+
+Titles = tuple[str, str]
+
+
+def hunks(diff: bytes) -> list[str]:
+    """A diff's lines, without the two that name its files."""
+    return diff.decode(errors="replace").split("\n")[2:-1]
+
+
+def code(old: Result, new: Result, titles: Titles, only: str | None) -> Iterator[Line]:
+    for name in (name for name in new.kernels | old.kernels if only in (None, name)):
+        if name not in old.kernels or name not in new.kernels:
+            yield [(f"{name}: only in {titles[name in new.kernels]}", YELLOW)]
+            continue
+        was, now = old.kernels[name], new.kernels[name]
+        changes = figure_changes(figures(was), figures(now))
+        if was.listing and now.listing:
+            diff = listing_diff(old.read(was.listing), new.read(now.listing), name)
+            yield from _kernel(name, titles, changes, diff)
+        else:
+            yield _unlisted(name, new if was.listing else old, changes)
+
+
+def code_since_baseline(new: Result, titles: Titles, only: str | None) -> Iterator[Line]:
+    """The daemon has compared them already."""
+    for name, kernel in ((name, kernel) for name, kernel in new.kernels.items() if only in (None, name)):
+        changes = figure_changes(figures_before(kernel), figures(kernel))
+        if not kernel.listing:
+            yield _unlisted(name, new, changes)
+        elif (file := kernel.listing.removesuffix(".isa") + ".diff") in new.report.files:
+            yield from _kernel(name, titles, changes, new.read(file))
+
+
+def sources(old: Mapping[str, bytes], new: Mapping[str, bytes], titles: Titles) -> Iterator[Line]:
+    for name in (name for name in {**new, **old} if old.get(name) != new.get(name)):
+        was, now = (
+            [line.decode(errors="replace") for line in side.get(name, b"").splitlines()]
+            for side in (old, new)
+        )
+        if lines := list(difflib.unified_diff(was, now, lineterm=""))[2:]:
+            yield from _heading(name, titles)
+            yield from diff_lines(lines)
+
+
+def _kernel(name: str, titles: Titles, changes: str, diff: bytes) -> Iterator[Line]:
+    if changes or diff:
+        yield [(f"{name}: {changes or 'the same figures'}", BOLD)]
+    if diff:
+        yield from _heading(name, titles)
+        yield from diff_lines(hunks(diff))
+
+
+def _heading(name: str, titles: Titles) -> list[Line]:
+    return [[(f"{mark} {name} in {title}", BOLD)] for mark, title in zip(("---", "+++"), titles, strict=True)]
+
+
+def _unlisted(name: str, lacking: Result, changes: str) -> Line:
+    return [
+        (f"{name}: {changes}{'; ' * bool(changes)}{lacking.target} has {no_listing(lacking.report)}", YELLOW)
+    ]

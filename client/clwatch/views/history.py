@@ -1,0 +1,107 @@
+"""Each kernel's figures and times by save, as a table, or as rows for JSON and CSV."""
+
+import csv
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+
+from clwatch.figures import WORDS, figures
+from clwatch.protocol import timing
+from clwatch.protocol.history import Revision
+from clwatch.protocol.report import Kernel
+from clwatch.protocol.text import printable
+from clwatch.views import words
+from clwatch.views.grid import grid
+
+COLUMNS = (
+    *("revision", "saved", "commit", "host", "root", "program", "target", "variant", "compiler", "kernel"),
+    *WORDS,
+    *("launch", "median_ns", "low_ns", "high_ns", "samples", "verdict", "ratio", "remarks"),
+)
+_HEADINGS = (
+    "revision",
+    "saved",
+    "commit",
+    "registers",
+    "spills",
+    "occupancy",
+    "instructions",
+    "time",
+    "verdict",
+)
+
+Entry = tuple[Revision, str, Kernel, str | None, timing.Timing | None]
+"""One launch of one kernel in one revision. A kernel that was not timed has one entry, with no launch."""
+
+
+def entries(revisions: Iterable[Revision], kernels: tuple[str, ...]) -> Iterator[Entry]:
+    """Oldest first."""
+    for revision in sorted(revisions, key=lambda one: (one.report.host, one.id)):
+        for name, kernel in revision.report.kernels.items():
+            if not kernels or name in kernels:
+                if not kernel.timings:
+                    yield revision, name, kernel, None, None
+                yield from ((revision, name, kernel, *launch) for launch in kernel.timings.items())
+
+
+def row(entry: Entry) -> dict[str, object]:
+    """Has every one of COLUMNS, with None for what is unknown."""
+    revision, name, kernel, launch, found = entry
+    report = revision.report
+    saved = datetime.fromtimestamp(revision.time, UTC).isoformat(timespec="seconds")
+    cells: list[object] = [revision.id, saved, revision.commit, report.host, report.root, report.program]
+    cells += (report.target, report.slot.variant, report.compiler, name, *map(figures(kernel).get, WORDS))
+    if found:
+        cells += (launch, found.median_ns, *(found.interval_ns or (None, None)), found.samples)
+        cells += (found.verdict, found.ratio, "; ".join(timing.remarks(found)))
+    return dict.fromkeys(COLUMNS) | dict(zip(COLUMNS, cells, strict=False))
+
+
+def print_csv(found: Iterable[Entry]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    writer.writerows(map(_cell, row(entry).values()) for entry in found)
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run a name such as `=cmd.cl` as a formula."""
+    if not isinstance(value, str):
+        return value
+    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+
+
+def table(found: Iterable[Entry]) -> Iterator[tuple[str, bool]]:
+    """Each line, and whether it is a heading."""
+    groups: dict[tuple[str, str, str, str, str], list[tuple[str, ...]]] = {}
+    for entry in found:
+        report = entry[0].report
+        key = (report.root, report.program, entry[1], report.slot.label, report.host)
+        groups.setdefault(key, []).append(_cells(entry))
+    keys = sorted(groups)
+    lines = iter(
+        grid([_HEADINGS, *(cells for key in keys for cells in groups[key])], right=(0, 3, 4, 5, 6, 7))
+    )
+    yield next(lines), True
+    several_roots, several_hosts = (len({key[part] for key in keys}) > 1 for part in (0, -1))
+    for key in keys:
+        root, program, kernel, label, host = key
+        program = words.short_path(f"{root}/{program}") if several_roots else program
+        yield f"{kernel} in {program} for {f'{host}/' * several_hosts}{label}", True
+        yield from ((next(lines), False) for _ in groups[key])
+
+
+def when(revision: Revision) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(revision.time))
+
+
+def _cells(entry: Entry) -> tuple[str, ...]:
+    revision, _, kernel, launch, found = entry
+    verdict = "; ".join((timing.verdict_text(found), *timing.remarks(found))) if found else ""
+    return (
+        *(str(revision.id), when(revision), (revision.commit or words.UNKNOWN)[:8]),
+        *(words.registers(kernel), words.spills(kernel), words.occupancy(kernel)),
+        words.UNKNOWN if kernel.instructions is None else str(kernel.instructions),
+        timing.time_text(found) if found else words.UNKNOWN,
+        verdict if launch in (None, "default") else f"{launch}: {verdict}",
+    )

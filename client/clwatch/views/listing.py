@@ -1,0 +1,122 @@
+"""Listings and diffs for the terminal: in colour there, and plain in a pipe."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from clwatch.figures import WORDS, figures
+from clwatch.protocol import analysis, timing
+from clwatch.protocol.analysis import Analysis, KernelAnalysis, Kind
+from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.report import Kernel, Report
+from clwatch.protocol.text import printable
+from clwatch.results import Result
+from clwatch.views import words
+from clwatch.views.terminal import is_interactive
+
+Line = list[tuple[str, str]]
+"""Pieces of text, each with its colour as an SGR parameter, or with none."""
+
+BOLD, DIM, YELLOW = "1", "2", "33"
+_KINDS: dict[Kind, str] = {
+    "vector": "32",
+    "scalar": "34",
+    "double": "1;31",
+    "special": "1;32",
+    "matrix": "1;32",
+    "memory": "33",
+    "constant": "36",
+    "local": "36",
+    "scratch": "1;31",
+    "image": "33",
+    "branch": "35",
+    "sync": DIM,
+    "other": DIM,
+}
+_DIFF = {"+": "32", "-": "31", "@": "36"}
+
+
+def write(lines: Iterable[Line]) -> None:
+    coloured = is_interactive(sys.stdout) and not os.environ.get("NO_COLOR")
+    for line in lines:
+        pieces = ((printable(text), colour) for text, colour in line)
+        print(*(f"\x1b[{code}m{text}\x1b[0m" if coloured and code else text for text, code in pieces), sep="")
+
+
+def analysis_of(result: Result) -> Analysis | None:
+    if analysis.FILE not in result.report.files:
+        return None
+    try:
+        return msgspec.json.decode(result.read(analysis.FILE), type=Analysis)
+    except ValueError as error:
+        raise ClwatchError(
+            f"{result.report.host} gave an {analysis.FILE} that cannot be read: {error}"
+        ) from None
+
+
+def facts(kernel: Kernel, found: KernelAnalysis | None) -> Iterator[tuple[str, str]]:
+    """What is known of a kernel, each under a short name."""
+    known = figures(kernel)
+    known.pop("occupancy", None)
+    yield "figures", ", ".join(f"{value} {WORDS[name]}" for name, value in known.items()) or "unknown"
+    if occupancy := kernel.occupancy:
+        group = f" at {occupancy.work_group} work-items a group" if occupancy.work_group else ""
+        advice = f"; {occupancy.advice}" if occupancy.advice else ""
+        yield "occupancy", f"{occupancy.waves} of {occupancy.max_waves} waves{group}{advice}"
+    elif kernel.vectorized is not None:
+        yield "vectorized", words.occupancy(kernel) if kernel.vectorized else "no"
+    if found:
+        yield (
+            "mix",
+            ", ".join(f"{n} {kind}" for kind, n in sorted(found.mix.items(), key=lambda item: -item[1])),
+        )
+        for name, live in (("vector", found.live_vector), ("scalar", found.live_scalar)):
+            if live:
+                index = found.source[live.peak_at]
+                place = "" if index is None else f", at {found.lines[index].file}:{found.lines[index].line}"
+                yield "live", f"at most {live.peak} {name} registers{place}"
+    for launch, measured in kernel.timings.items():
+        yield "time", f"{launch}: " * (launch != "default") + timing.describe(measured)
+
+
+def kernel_lines(
+    result: Result, name: str, whole: Analysis | None, title: str, *, live: bool
+) -> Iterator[Line]:
+    """The listing, under comments with its figures and findings."""
+    kernel, found = result.kernels[name], whole.kernels.get(name) if whole else None
+    yield [(f"; {name} in {title}, by {result.report.compiler}", BOLD)]
+    yield from ([(f"; {label + ':':<11} ", DIM), (text, "")] for label, text in facts(kernel, found))
+    for finding in found.findings if found else ():
+        place = ":".join(str(part) for part in (finding.file, finding.line) if part)
+        yield [(f"; {'finding:':<11} ", DIM), (f"{place}: " * bool(place) + finding.message, YELLOW)]
+    if not kernel.listing:
+        yield [(f"; {no_listing(result.report)}", YELLOW)]
+        return
+    index_at = {line: index for index, line in enumerate(found.listing_line)} if found else {}
+    counts = found.live_vector.registers if live and found and found.live_vector else ()
+    for number, text in enumerate(result.isa(name).removesuffix("\n").split("\n"), 1):
+        index = index_at.get(number)
+        gutter = [(f"{'' if index is None else counts[index]:>4} ", DIM)] if counts else []
+        if whole and found and index is not None:
+            indent = len(text) - len(text.lstrip())
+            mnemonic, gap, operands = text[indent:].partition(" ")
+            colour = _KINDS[whole.kinds[found.kind[index]]]
+            yield [*gutter, (text[:indent] + mnemonic, colour), (gap + operands, "")]
+        else:
+            yield [*gutter, (text, DIM if text.startswith(";") else "" if text.startswith(" ") else BOLD)]
+
+
+def no_listing(report: Report) -> str:
+    return f"no listing: {report.missing.get('isa', 'the toolchain gave none')}"
+
+
+def diff_lines(lines: Iterable[str]) -> Iterator[Line]:
+    return ([(line, DIM if line.startswith(" ;") else _DIFF.get(line[:1], ""))] for line in lines)
+
+
+def figure_changes(old: dict[str, int], new: dict[str, int]) -> str:
+    """`vector registers 24 -> 29, waves 16 -> 12`"""
+    changed = (name for name in new if name in old and old[name] != new[name])
+    return ", ".join(f"{WORDS[name]} {old[name]} -> {new[name]}" for name in changed)
