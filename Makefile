@@ -17,6 +17,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+benchmark: $(VENV)/.dev toolchain
+	$(BIN)/python benchmarks/speed.py $(CASES)
+
 toolchain: $(VENV)/.daemon
 	$(BIN)/clwatchd toolchain install
 

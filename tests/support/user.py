@@ -108,7 +108,7 @@ class User:
     def environment(self):
         return os.environ | self.own
 
-    def run(self, *words, code=0, cwd=None, program="clwatch", **options):
+    def run(self, *words, code=0, cwd=None, program="clwatch", timeout=DEADLINE, **options):
         """`code` is the exit code to expect, or None for any."""
         done = subprocess.run(
             [BIN / program, *map(str, words)],
@@ -116,7 +116,7 @@ class User:
             env=self.environment,
             capture_output=True,
             text=True,
-            timeout=DEADLINE,
+            timeout=timeout,
             **options,
         )
         assert "Traceback" not in done.stderr, done.stderr
