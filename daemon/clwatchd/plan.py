@@ -159,7 +159,8 @@ def _variants(program: str, flags: Flags) -> list[dict[str, str]]:
     choices = [dict.fromkeys(values) for values in flags.defines.values()]
     if (count := math.prod(map(len, choices))) > limits.VARIANTS:
         raise UsageError(
-            f"{settings.CONFIG_NAME}: the defines of {program} make {count} variants, and the limit is {limits.VARIANTS}"
+            f"{settings.CONFIG_NAME}: the defines of {program} make {count} variants, "
+            f"and the limit is {limits.VARIANTS}"
         )
     variants = (dict(zip(flags.defines, values, strict=True)) for values in itertools.product(*choices))
     try:

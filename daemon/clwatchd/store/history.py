@@ -48,14 +48,14 @@ class History:
         self._database = Database(folder / "history.sqlite", _VERSION, _SCHEMA, precious=True)
 
     def record(self, entry: Entry, commit: str | None) -> None:
-        """The same build again is no new revision, though its new timings replace the old."""
+        """The same build again is no new revision. It adds its timings only if the revision had none."""
         report, inputs = entry.report, entry.inputs
         slot = (report.root, report.program, report.target, report.slot.variant)
         key = digest(inputs)
         last = self._database.run(
-            f"SELECT id, key FROM revisions WHERE {_SLOT} ORDER BY id DESC LIMIT 1", *slot
+            f"SELECT id, key, timed FROM revisions WHERE {_SLOT} ORDER BY id DESC LIMIT 1", *slot
         )
-        if last and last[0][1] == key and not entry.timed:
+        if last and last[0][1] == key and (last[0][2] or not entry.timed):
             return
         content = (
             entry.timed,
