@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from clwatch.protocol.checkup import Check
 from clwatch.protocol.history import Revision
 from clwatch.protocol.record import Record, Sha256
 from clwatch.protocol.report import Report, Slot
@@ -72,6 +73,10 @@ class AskStatus(Message):
 
 
 class AskTargets(Message):
+    pass
+
+
+class AskCheckup(Message):
     pass
 
 
@@ -166,13 +171,17 @@ class Targets(Message):
     """Toolchains that are missing or did not load, and what to do about each."""
 
 
+class Checkup(Message):
+    checks: tuple[Check, ...]
+
+
 class History(Message):
     revisions: tuple[Revision, ...]
     """Newest first. Until the next `History`, the connection may `Want` their files and sources."""
     more: bool
 
 
-Question = AskStatus | AskTargets | AskHistory | Stop
-Answer = Status | Targets | History
+Question = AskStatus | AskTargets | AskCheckup | AskHistory | Stop
+Answer = Status | Targets | Checkup | History
 FromClient = Hello | Subscribe | Submit | Ack | Want | Pieces | Question
 FromDaemon = Welcome | Beat | Refused | Update | Served | Want | Pieces | Answer

@@ -15,7 +15,7 @@ from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
 from clwatch.protocol.snapshot import Problem
 from clwatch.protocol.transfer import Receiver, Sender
 from clwatch.protocol.version import RELEASE
-from clwatchd import owners
+from clwatchd import doctor, owners
 from clwatchd.net.feed import Feed
 from clwatchd.net.keys import Person
 from clwatchd.project import Project
@@ -73,6 +73,10 @@ class Session:
                 self._send(self._host.status([*self._readable(), *self.pushed.values()]))
             case m.AskTargets() if not self._answering or self._answering.done():
                 self._answering = asyncio.create_task(self._answer_targets())
+            case m.AskCheckup() if self.person and self.person.role != "submit":
+                raise UnavailableError("this invite may only mirror, and `doctor` builds test kernels")
+            case m.AskCheckup() if not self._answering or self._answering.done():
+                self._answering = asyncio.create_task(self._answer_checkup())
             case m.AskHistory():
                 self._send(self._history(message))
             case m.Stop() if not self.person:
@@ -189,6 +193,9 @@ class Session:
         offers, gaps = await self._host.workshop.catalog.everything()
         targets = (msgspec.structs.replace(offer.target, name=offer.name, identity="") for offer in offers)
         self._send(m.Targets(tuple(targets), tuple(gaps)))
+
+    async def _answer_checkup(self) -> None:
+        self._send(m.Checkup(await doctor.examine(self._host.workshop, self._bench.owner)))
 
     def _wake(self) -> None:
         """All that happens in one turn of the event loop goes out together."""

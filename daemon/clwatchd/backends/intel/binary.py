@@ -9,6 +9,7 @@ from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 from msgspec.structs import replace
 
+from clwatch.sources import intel_chips
 from clwatchd import toolchain
 from clwatchd.analysis import xe
 from clwatchd.analysis.listing import Listing
@@ -62,7 +63,7 @@ def _program(data: bytes) -> Program:
     if data.startswith(b"!<arch>\n"):
         raise UnreadableError("this is an archive of binaries for several chips; take one out with `ar x`")
     try:
-        if data.startswith(patch_tokens.MAGIC):
+        if data.startswith(intel_chips.PATCH_TOKENS):
             return patch_tokens.read(data)
         if data.startswith(b"\x7fELF"):
             elf = ELFFile(io.BytesIO(data))
@@ -71,7 +72,7 @@ def _program(data: bytes) -> Program:
             }
             if ".ze_info" in sections:
                 return zebin.read(data, elf, sections)
-            if device := sections.get("Intel(R) OpenCL Device Binary"):
+            if device := sections.get(intel_chips.DEVICE_SECTION):
                 debug = sections.get("Intel(R) OpenCL Device Debug", b"")
                 return patch_tokens.read(device, debug, sections.get("SPIRV Object", b""))
     except _DAMAGE as error:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from clwatch.protocol.record import digest
 from clwatch.protocol.report import Argument, Kernel
+from clwatch.sources.intel_chips import family_of_core
 from clwatchd.backends.intel import lines
-from clwatchd.backends.intel.program import Function, Program, argument, family_of
-
-MAGIC = b"CTNI"
+from clwatchd.backends.intel.program import Function, Program, argument
 
 _PROGRAM = struct.Struct("<4s6I")
 _KERNEL = struct.Struct("<IQ7I")
@@ -33,7 +32,7 @@ def read(data: bytes, debug: bytes = b"", spirv: bytes = b"") -> Program:
         figures = _figures(tokens, code_size, digest(constants, code, states, tokens))
         kernels[_text(name)] = Function(figures, code[:code_size], tables.get(_text(name), lines.Lines()))
         undefined += (name for kind, body in _tokens(tokens) if kind == _SYMBOLS for name in _undefined(body))
-    return Program(family_of(core), kernels, spirv, tuple(undefined))
+    return Program(family_of_core(core), kernels, spirv, tuple(undefined))
 
 
 def _figures(data: bytes, code_bytes: int, code_sha256: str) -> Kernel:

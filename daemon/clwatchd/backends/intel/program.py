@@ -6,20 +6,6 @@ from clwatch.protocol.record import Record
 from clwatch.protocol.report import Argument, Kernel
 from clwatchd.backends.intel.lines import Lines
 
-# GFXCORE_FAMILY, from igfxfmid.h.
-_CORES = {
-    11: "gen8",
-    12: "gen9",
-    15: "gen11",
-    16: "gen11",
-    17: "xe-lp",
-    18: "xe-lp",
-    0xC05: "xe-hp",
-    0xC07: "xe-hpg",
-    0xC08: "xe-hpc",
-    0xC09: "xe2",
-    0x1E00: "xe3",
-}
 _SPACES: dict[str, Any] = {f"__{name}": name for name in ("global", "constant", "local")}
 _ACCESS: dict[str, Any] = {f"__{name}": name for name in ("read_only", "write_only", "read_write")}
 
@@ -36,10 +22,6 @@ class Program(Record):
     spirv: bytes
     undefined: tuple[str, ...]
     """Functions that are called and never defined, which the compiler leaves to the driver."""
-
-
-def family_of(core: int) -> str:
-    return _CORES.get(core, f"core family {core:#x}")
 
 
 def argument(space: str, access: str, name: str, type_and_size: str, qualifiers: str) -> Argument:

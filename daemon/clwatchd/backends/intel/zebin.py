@@ -1,6 +1,5 @@
 """Reads Intel's newer binary format: ELF, with the figures as YAML in `.ze_info`."""
 
-import struct
 from typing import Any
 
 import msgspec
@@ -8,23 +7,9 @@ import yaml
 
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.report import Kernel
+from clwatch.sources import intel_chips
 from clwatchd.backends.intel import lines
-from clwatchd.backends.intel.program import Function, Program, argument, family_of
-
-_PRODUCT_FAMILY, _CORE_FAMILY = 1, 2  # notes in `.note.intelgt.compat`
-# PRODUCT_FAMILY, from igfxfmid.h.
-_PRODUCTS = {
-    **dict.fromkeys((16, 17), "gen8"),
-    **dict.fromkeys(range(18, 24), "gen9"),
-    **dict.fromkeys(range(25, 29), "gen11"),
-    **dict.fromkeys((*range(29, 34), 1210), "xe-lp"),
-    **dict.fromkeys((1270, 1272, 1273), "xe-hpg"),
-    1250: "xe-hp",
-    1271: "xe-hpc",
-    1274: "xe2",
-    1275: "xe2",
-    1300: "xe3",
-}
+from clwatchd.backends.intel.program import Function, Program, argument
 
 
 class _Environment(Record):
@@ -84,7 +69,7 @@ def read(data: bytes, elf: Any, sections: dict[str, bytes]) -> Program:
     own = {
         f".text.{kernel.name}" for kernel in info.kernels if not kernel.name.startswith("Intel_Symbol_Table")
     }
-    family = _family(sections.get(".note.intelgt.compat", b""))
+    family = intel_chips.family_of_notes(sections.get(intel_chips.NOTES_SECTION, b""))
     common = digest(
         family, [(n, d) for n, d in sections.items() if n.startswith((".data", ".text")) and n not in own]
     )
@@ -118,15 +103,3 @@ def _figures(kernel: _Kernel, signature: _Signature | None, code_bytes: int, cod
         arguments=arguments if signature else None,
         code_sha256=code_sha256,
     )
-
-
-def _family(notes: bytes) -> str:
-    values, offset = {}, 0
-    while offset + 12 <= len(notes):
-        name_size, size, kind = struct.unpack_from("<3I", notes, offset)
-        start = offset + 12 + (name_size + 3 & ~3)
-        values[kind], offset = int.from_bytes(notes[start : start + 4], "little"), start + (size + 3 & ~3)
-    if core := values.get(_CORE_FAMILY):
-        return family_of(core)
-    product = values.get(_PRODUCT_FAMILY, 0)
-    return _PRODUCTS.get(product, f"product family {product}")

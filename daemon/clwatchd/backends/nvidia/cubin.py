@@ -14,10 +14,10 @@ from elftools.elf.elffile import ELFFile
 
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.report import Kernel
+from clwatch.sources import binaries
 
 WARP = 32
 
-_EM_CUDA = struct.pack("<H", 190)
 _STO_CUDA_ENTRY = 0x10
 _SYMBOL = struct.Struct("<IBBHQQ")
 # The attributes in `.nv.info` sections, numbered as nvdisasm prints them.
@@ -38,7 +38,7 @@ class DamagedError(Exception):
 
 
 def is_cubin(data: bytes) -> bool:
-    return data.startswith(b"\x7fELF") and data[18:20] == _EM_CUDA
+    return data.startswith(binaries.ELF) and int.from_bytes(data[18:20], "little") == binaries.EM_CUDA
 
 
 def read(data: bytes) -> Cubin:
@@ -57,8 +57,7 @@ def largest_block(registers: int) -> int:
 
 
 def _read(elf: Any, data: bytes) -> Cubin:
-    flags = elf["e_flags"]
-    capability = (flags >> 8 if elf["e_ident"]["EI_ABIVERSION"] >= 8 else flags) & 0xFF
+    capability = binaries.cubin_capability(data)
     headers = {section.name: section.header for section in elf.iter_sections()}
 
     def content(name: str) -> bytes:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from clwatch.protocol.errors import ClwatchError, UnavailableError
 from clwatch.protocol.record import digest
+from clwatch.protocol.report import Kernel
 from clwatch.protocol.target import Target
 from clwatchd.backends.interface import Build, Compiled, Toolchain, Unit, file_identity
 from clwatchd.backends.opencl import devices, icd, queries
@@ -87,10 +88,27 @@ class Driver:
     def _described(self, unit: Unit, program: cl.Program) -> Build:
         """All that the API tells but the binary, which can take long."""
         device = self.open(unit.target)[1]
-        kernels = {
-            name: Compiled(figures, None) for name, figures in queries.kernels(program, device).items()
-        }
+        told = queries.kernels(program, device)
+        if unit.language in ("opencl", "clcpp") and any(one.arguments is None for one in told.values()):
+            told = self._with_arguments(unit, told)
+        kernels = {name: Compiled(figures, None) for name, figures in told.items()}
         return Build("ok", queries.log(program, device), kernels, added_options=self._vendor.OPTIONS)
+
+    def _with_arguments(self, unit: Unit, kernels: dict[str, Kernel]) -> dict[str, Kernel]:
+        """After `_ARGUMENT_INFO_FAULT`: asks a second build, in which every kernel has an argument."""
+        bare = [name for name, kernel in kernels.items() if kernel.arguments == ()]
+        if not bare:
+            return kernels
+        padding = "".join(f"#define {name}(none) {name}(int clwatch_unused)\n" for name in bare)
+        try:
+            program = self._program(replace(unit, text=padding.encode() + unit.text))
+        except RefusedError:  # another kernel calls one of them
+            return kernels
+        padded = queries.kernels(program, self.open(unit.target)[1])
+        return {
+            name: kernel if name in bare else replace(kernel, arguments=padded.get(name, kernel).arguments)
+            for name, kernel in kernels.items()
+        }
 
     def _program(self, unit: Unit, binary: bytes | None = None, *, describe: bool = True) -> cl.Program:
         """`binary`, if given, stands for the unit's text."""

@@ -6,8 +6,8 @@ The layout is that of `lib/CL/pocl_binary.c`, versions 9 (PoCL 3) to 11 (PoCL 5 
 import struct
 
 from clwatch.protocol.record import Record, sha256
+from clwatch.sources.binaries import POCL
 
-MAGIC = b"poclbin\0"
 OURS = "zz"
 """The cache folder of the programs in our binaries. PoCL's own names use only the letters A to P."""
 INITIALIZER = "pocl.gvar.init"
@@ -34,7 +34,7 @@ class Contents(Record):
 def read(binary: bytes) -> Contents:
     """Checks every length, as PoCL checks none."""
     reader = _Reader(binary)
-    if not binary.startswith(MAGIC):
+    if not binary.startswith(POCL):
         raise DamagedError("it is not a PoCL binary")
     _, _, version, kernels, flags, roots, _ = _HEADER.unpack(reader.take(_HEADER.size))
     if version not in VERSIONS:
