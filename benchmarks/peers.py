@@ -66,7 +66,8 @@ def watched_chain(source: Path, work: Path, mirror: Path) -> subprocess.Popen[by
     """The chain under watchexec, with no debounce, then rsync. `zz-source` arrives last."""
     tools = corpus.peers() / "bin"
     work.mkdir()
-    script = f"cp {source} {work}/zz-source && {chain(source, 'gfx1100', work / 'k')} && {tools}/rsync -aI {work}/ {mirror}"
+    steps = chain(source, "gfx1100", work / "k")
+    script = f"cp {source} {work}/zz-source && {steps} && {tools}/rsync -aI {work}/ {mirror}"
     command = [
         tools / "watchexec",
         "-q",

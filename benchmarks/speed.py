@@ -3,6 +3,7 @@
 python benchmarks/speed.py [CASE...]      default: all but `nvidia`
 """
 
+import compileall
 import os
 import shutil
 import sys
@@ -31,6 +32,8 @@ from stopwatch import (
     versus,
 )
 
+import clwatch
+import clwatchd
 from clwatchd import backends
 
 SAVES = 25
@@ -206,6 +209,8 @@ def main() -> None:
     names = sys.argv[1:] or [name for name in CASES if name != "nvidia"]
     if not CASES.keys() >= set(names):
         sys.exit(f"{__doc__}\ncases: {' '.join(CASES)}")
+    for package in (clwatch, clwatchd):  # as an install does; an editable one may never have been
+        compileall.compile_dir(Path(package.__file__).parent, quiet=1)
     print("| Case | clwatch | Peer | Lead |\n|---|---|---|---|")
     for name in names:
         with tempfile.TemporaryDirectory() as work, User(Path(work, "home")) as user:

@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import threading
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -45,7 +46,7 @@ def commands(user: User, work: Path) -> None:
             *(("check", ".", "--against", "baseline.json"), ("report", "."), ("status",), ("targets",)),
         )
         times = {
-            words[0]: sorted(timed(lambda w=words: user.run(*w, cwd=project)) for _ in range(3))[1]
+            words[0]: sorted(timed(partial(user.run, *words, cwd=project)) for _ in range(3))[1]
             for words in lines
         }
         alone(

@@ -1,12 +1,14 @@
 """Finds the subcommand, runs it, and turns failures into a message and an exit code."""
 
 import argparse
+import contextlib
+import gc
 import io
 import os
 import signal
 import sys
 from importlib import import_module
-from typing import Protocol, cast
+from typing import NoReturn, Protocol, cast
 
 from clwatch.protocol.errors import ClwatchError, suggest
 from clwatch.protocol.text import printable
@@ -21,6 +23,7 @@ COMMANDS = {
     "diff": "compare the code of two saves, variants, targets or hosts",
     "history": "list each kernel's figures and times by save",
     "check": "fail if a kernel breaks its budget or is worse than the baseline",
+    "report": "write one HTML page with sources, listings, plots and diffs",
     "init": "add commented launch entries for a file's kernels to clwatch.toml",
     "edit": "copy a program's assembly or IL into the source tree, to be edited and built",
     "inspect": "give listings and figures for a binary that your own program saved",
@@ -54,7 +57,17 @@ def command(name: str) -> tuple[Command, argparse.ArgumentParser]:
     return module, parser
 
 
-def main() -> int:
+def main() -> NoReturn:
+    """Collecting garbage while importing, and taking modules apart at the end, cost a fifth of a quick build."""
+    gc.disable()
+    code = _guarded()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)
+
+
+def _guarded() -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -63,7 +76,6 @@ def main() -> int:
         code = _run(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains when it exits
         return _PIPE_CLOSED
     except (ClwatchError, OSError) as error:
         print(f"clwatch: {printable(str(error))}", file=sys.stderr)
@@ -77,6 +89,8 @@ def _run(words: list[str]) -> int:
     if not words or words[0] not in COMMANDS:
         return _overview(words)
     module, parser = command(words[0])
+    gc.freeze()
+    gc.enable()
     rest = iter(words[1:])
     # argparse would take the `-cl-mad-enable` of `--options -cl-mad-enable` for an option of ours.
     joined = [f"{word}={next(rest, '')}" if word == "--options" else word for word in rest]
