@@ -83,8 +83,11 @@ class Outcome(Record):
 
     @property
     def exit_code(self) -> int:
-        failed = not all(result.ok for result in self.results)
-        return max([int(failed), *(problem.exit_code for problem in self.problems)])
+        failures = [result for result in self.results if not result.ok]
+        unavailable = any(found.code == "unavailable" for result in failures for found in result.diagnostics)
+        return max(
+            [3 if unavailable else int(bool(failures)), *(problem.exit_code for problem in self.problems)]
+        )
 
     @property
     def ok(self) -> bool:

@@ -159,7 +159,7 @@ def _order(job: Job, field: Field, blobs: Blobs, worker: Worker) -> RunJob:
         """`source` tells the types of the arguments, which edited assembly may not."""
         kernels = {}
         for name, kernel in entry.report.kernels.items():
-            arguments = source.report.kernels.get(name, kernel).arguments
+            arguments = kernel.arguments or source.report.kernels.get(name, kernel).arguments
             kernels[name] = replace(kernel, timings={}, arguments=arguments)
         return Contender(
             content(BINARY, entry.report.files[BINARY], blobs),

@@ -10,7 +10,7 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from clwatch.protocol import limits
-from clwatch.protocol.errors import ClwatchError, UsageError
+from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Report
 from clwatch.protocol.settings import Timeouts
@@ -98,7 +98,7 @@ class Pipeline:
                 return
             except (ClwatchError, OSError) as error:
                 if attempt or isinstance(error, UsageError):
-                    self._fail(job, save, str(error))
+                    self._fail(job, save, str(error), isinstance(error, UnavailableError | OSError))
             except Exception as error:  # a fault of ours must not leave the client waiting
                 log.exception("building %s", job.slot.program)
                 self._fail(job, save, f"internal error: {error!r}")
@@ -203,8 +203,11 @@ class Pipeline:
         if report.status != "partial":
             self._finished.set()
 
-    def _fail(self, job: Job, save: Save, message: str) -> None:
-        self._show(self._report(job, failure(job.inputs, message), save, None))
+    def _fail(self, job: Job, save: Save, message: str, unavailable: bool = False) -> None:
+        result = failure(job.inputs, message)
+        if unavailable:  # the host's fault, not the source's, and so another exit code
+            result = replace(result, diagnostics=(replace(result.diagnostics[0], code="unavailable"),))
+        self._show(self._report(job, result, save, None))
 
     def _recall(self, job: Job) -> None:
         if not self._recalled:

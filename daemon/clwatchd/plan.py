@@ -81,10 +81,13 @@ def wanted_targets(snapshot: Snapshot, program: str) -> tuple[str, ...]:
     return settings.target_names(snapshot.config, snapshot.request, tables)
 
 
-def loads_on(own: Target, device: Target) -> bool:
-    """Whether a live device can load what was assembled for another target. Any NVIDIA GPU tries PTX."""
-    is_same_chip = own.vendor == "nvidia" or own.name.removesuffix("-wave64") in device.description
-    return device.live and not own.live and device.vendor == own.vendor and is_same_chip
+def loads_on(written_for: str, device: Target) -> bool:
+    """Whether a live device can load what was written for an offline target. Any NVIDIA GPU tries PTX."""
+    if written_for.startswith("sm_"):
+        return device.live and device.vendor == "nvidia"
+    return (
+        device.live and device.vendor == "amd" and written_for.removesuffix("-wave64") in device.description
+    )
 
 
 def jobs(snapshot: Snapshot, name: str, offer: Offer, *, may_run: bool) -> list[Job]:

@@ -172,19 +172,18 @@ class Project:
 
     async def _offers_for(self, snapshot: Snapshot, program: str) -> list[Offer]:
         """Offline targets first, as they answer soonest."""
-        written_for = snapshot.programs[program].target
-        offers: dict[str, Offer] = {}
-        for name in (*filter(None, [written_for]), *plan.wanted_targets(snapshot, program)):
-            found = await self._resolve(name)
-            if written_for and name != written_for:  # assembly goes only to devices that can load it
-                own = next(iter(offers.values()), None)
-                usable = found if own and not isinstance(found, Problem) else []
-                found = [offer for offer in usable if own and plan.loads_on(own.target, offer.target)]
-            if isinstance(found, Problem):
-                self._faults.setdefault(program, []).append(found)
-            else:
-                offers |= {offer.name: offer for offer in found}
-        return sorted(offers.values(), key=lambda offer: offer.target.live)
+        found = [await self._resolve(name) for name in plan.wanted_targets(snapshot, program)]
+        if written_for := snapshot.programs[program].target:
+            asked = (offer for offers in found if not isinstance(offers, Problem) for offer in offers)
+            devices = [offer for offer in asked if plan.loads_on(written_for, offer.target)]
+            own = await self._resolve(written_for)
+            found = [devices] if devices and isinstance(own, Problem) else [own, devices]
+        if faults := [problem for problem in found if isinstance(problem, Problem)]:
+            self._faults[program] = faults
+        usable = {
+            offer.name: offer for offers in found if not isinstance(offers, Problem) for offer in offers
+        }
+        return sorted(usable.values(), key=lambda offer: offer.target.live)
 
     async def _resolve(self, name: str) -> list[Offer] | Problem:
         found = self._offers.get(name)

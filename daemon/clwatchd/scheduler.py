@@ -28,7 +28,7 @@ class Ticket(Record):
 
 @dataclass(order=True)
 class _Waiter:
-    rank: tuple[int, int]
+    rank: tuple[int, int, int]
     ticket: Ticket = field(compare=False)
     granted: asyncio.Future[None] = field(compare=False)
 
@@ -53,8 +53,9 @@ class Scheduler:
         return len(self._running) + bool(self._quiet), queued
 
     @asynccontextmanager
-    async def core(self, ticket: Ticket) -> AsyncIterator[None]:
-        granted = self._enqueue(self._waiting.setdefault(ticket.owner, []), ticket)
+    async def core(self, ticket: Ticket, size: int = 0) -> AsyncIterator[None]:
+        """Within a save the largest job goes first, so that no core ends the batch alone."""
+        granted = self._enqueue(self._waiting.setdefault(ticket.owner, []), ticket, size)
         try:
             await granted
             yield
@@ -76,9 +77,9 @@ class Scheduler:
                 self._quiet = None
             self._dispatch()
 
-    def _enqueue(self, queue: list[_Waiter], ticket: Ticket) -> asyncio.Future[None]:
+    def _enqueue(self, queue: list[_Waiter], ticket: Ticket, size: int = 0) -> asyncio.Future[None]:
         waiter = _Waiter(
-            (-ticket.save, next(self._serial)), ticket, asyncio.get_running_loop().create_future()
+            (-ticket.save, -size, next(self._serial)), ticket, asyncio.get_running_loop().create_future()
         )
         heapq.heappush(queue, waiter)
         self._dispatch()

@@ -149,7 +149,9 @@ def time_text(timing: Timing) -> str:
 
 def verdict_text(timing: Timing) -> str:
     """`1.21x faster (1.19 to 1.23)`"""
-    if timing.verdict in ("first", "same") or not (timing.ratio and timing.ratio_interval):
+    if timing.verdict in ("first", "same") or not (
+        timing.ratio and timing.ratio_interval and all(timing.ratio_interval)
+    ):
         return timing.verdict
     low, high = timing.ratio_interval
     if timing.verdict == "unclear":

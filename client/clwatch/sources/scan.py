@@ -10,7 +10,7 @@ from clwatch.protocol.errors import suggest
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request
 from clwatch.protocol.snapshot import Original, Problem, Program
 from clwatch.sources.files import Files
-from clwatch.sources.languages import ASSEMBLY, HEADERS, SOURCES, suffix
+from clwatch.sources.languages import ASSEMBLY, HEADERS, ORIGIN_MARK, SOURCES, suffix
 from clwatch.sources.reach import Reach
 
 
@@ -63,14 +63,14 @@ class Scan:
             elif self._reach.look(path):
                 found[path] = None
             else:
-                self._reach.problems.append(Problem(f"{self._root / path}: no such file or folder"))
+                self._refuse(path, "no such file or folder")
         return [name for name in found if self._reach.look(name)]
 
     def _source(self, name: str, request: Request) -> Program | None:
         reach, sources = self._reach, self._joined.get(name, (name,))
         if absent := next((source for source in sources if not reach.look(source)), None):
             if name in self._joined:
-                self._complain(f"programs.{name}.sources: there is no file {absent}")
+                self._refuse(CONFIG_NAME, f"programs.{name}.sources: there is no file {absent}")
             return None
         flags = settings.flags_for(self._config, request, settings.program_tables(self._config, name), None)
         folders = settings.search_path(sources, flags)
@@ -86,18 +86,24 @@ class Scan:
 
     def _assembly(self, name: str) -> Program | None:
         about = self._reach.found(name).assembly
-        if not about:
-            if name in self._request.paths:
-                self._reach.problems.append(Problem(f"{name} names no target; start from `clwatch edit`"))
+        if not about and name not in self._request.paths:
+            return None  # the host program's own
+        if not about or about.fault:
+            self._refuse(
+                name, about.fault if about and about.fault else "it names no target; use `clwatch edit`"
+            )
             return None
-        reads: tuple[str, ...] = (self._reach.use(name),)
-        original = None
-        if origin := about.origin:
-            source = self._source(origin.program, replace(self._request, flags=origin.flags))
-            original = Original(origin.program, origin.flags, source) if source else None
-        reads += original.program.reads if original else ()
-        open_ended = bool(original and original.program.open_ended)
-        return Program(ASSEMBLY[suffix(name)], (name,), reads, open_ended, about.target, original)
+        edited = Program(ASSEMBLY[suffix(name)], (self._reach.use(name),), (name,), target=about.target)
+        if not about.origin:
+            return edited
+        origin = about.origin.in_project(name, self._joined)
+        if not (source := self._source(origin.program, replace(self._request, flags=origin.flags))):
+            self._refuse(
+                name, f"its original, {origin.program}, is gone; mend or delete its {ORIGIN_MARK} line"
+            )
+            return None
+        original = Original(origin.program, origin.flags, source)
+        return replace(edited, reads=(name, *source.reads), open_ended=source.open_ended, original=original)
 
     def _check_tables(self) -> None:
         """A table for a file that does not exist would silently do nothing."""
@@ -106,7 +112,7 @@ class Scan:
             is_glob = any(character in name for character in "*?[")
             if not is_glob and not self._reach.look(path) and self._files.entries(path) is None:
                 hint = suggest(name, self._programs) or "; name a file, or give it `sources`"
-                self._complain(f"programs.{name}: there is no such file{hint}")
+                self._refuse(CONFIG_NAME, f"programs.{name}: there is no such file{hint}")
 
-    def _complain(self, message: str) -> None:
-        self._reach.problems.append(Problem(f"{self._root / CONFIG_NAME}: {message}"))
+    def _refuse(self, file: str, message: str) -> None:
+        self._reach.problems.append(Problem(f"{self._root / file}: {message}"))
