@@ -20,7 +20,7 @@ class Diagnostic(Record):
     column: int | None
     severity: Severity
     message: str
-    code: Code | None = None
+    code: Code | Literal["unavailable"] | None = None
     """Only for a finding of the analysis."""
 
 
