@@ -35,6 +35,7 @@ class Catalog:
         self._targets: dict[Toolchain, tuple[Target, ...]] = {}
         self._gaps: dict[Toolchain, str] = {}
         self._fetching: asyncio.Task[None] | None = None
+        self._fetch_again_at = 0.0
         self.activity = ""
         self.on_activity: Callable[[], None] = lambda: None
         self.on_change: Callable[[], None] = lambda: None
@@ -131,7 +132,8 @@ class Catalog:
                 f"the target {name} needs the embedded toolchain, and a service never downloads: "
                 "its administrator must run `clwatchd toolchain install` as the service's user"
             )
-        if not self._fetching or self._fetching.done():
+        # A fetch that has just failed answers for the next target too, so that there is one message.
+        if not self._fetching or (self._fetching.done() and time.monotonic() > self._fetch_again_at):
             self._fetching = asyncio.create_task(self._install())
         await asyncio.shield(self._fetching)
 
@@ -153,5 +155,5 @@ class Catalog:
         finally:
             if process.returncode is None:
                 process.kill()
-            self.activity = ""
+            self.activity, self._fetch_again_at = "", time.monotonic() + _ASK_AGAIN_SECONDS
             self.on_activity()

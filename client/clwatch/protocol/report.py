@@ -21,7 +21,7 @@ class Diagnostic(Record):
     severity: Severity
     message: str
     code: Code | Literal["unavailable"] | None = None
-    """Only for a finding of the analysis."""
+    """The kind of a finding of the analysis, or `unavailable` for an error that is the host's fault."""
 
 
 class Argument(Record):
