@@ -26,6 +26,8 @@ class ProjectTable(Table):
 class Limits(Table):
     build_seconds: Annotated[float, Meta(gt=0)] = 3600
     run_seconds: Annotated[float, Meta(gt=0)] = 120
+    memory_mib: Positive | None = None
+    """For each worker. By default, three quarters of the machine's memory."""
     cache_mib: Positive = 2048
     store_mib: Positive = 20480
     """For each invited person: cache, history and sources together."""

@@ -1,5 +1,6 @@
 """Telling systemd how the daemon is, and logging to its journal. Without systemd, all of it does nothing."""
 
+import contextlib
 import logging
 import os
 import sys
@@ -49,19 +50,38 @@ class _Plain(logging.Formatter):
         return printable(super().formatMessage(record))
 
 
+class _Journal(logging.Handler):
+    """systemd-python's own handler sends every attribute of a record, and fails on a name that is not UTF-8."""
+
+    def __init__(self) -> None:
+        from systemd.journal import JournalHandler, send
+
+        super().__init__()
+        self._send, self._priority = send, JournalHandler.map_priority
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = {
+            name: printable(str(it)) for name, it in vars(record).items() if name.startswith("CLWATCH_")
+        }
+        with contextlib.suppress(OSError):  # a journal that is restarting must not fail the daemon's work
+            self._send(
+                self.format(record),
+                PRIORITY=self._priority(record.levelno),
+                SYSLOG_IDENTIFIER="clwatchd",
+                CODE_FILE=record.pathname,
+                CODE_LINE=record.lineno,
+                CODE_FUNC=record.funcName,
+                **fields,
+            )
+
+
 def start_logging() -> None:
     """To the journal, with each `CLWATCH_*` field, if that is where standard error leads."""
     handler: logging.Handler = logging.StreamHandler()
     handler.setFormatter(_Plain("%(asctime)s %(message)s", "%H:%M:%S"))
     stream = os.fstat(sys.stderr.fileno())
-    if (
-        os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
-        and "NOTIFY_SOCKET" in os.environ
-    ):
-        try:
-            from systemd.journal import JournalHandler
-
-            handler = JournalHandler(SYSLOG_IDENTIFIER="clwatchd")
-        except ImportError:
-            pass  # Supervisor says what to install
+    if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}":
+        with contextlib.suppress(ImportError):  # Supervisor says what to install, if it is needed
+            handler = _Journal()
+        handler.setFormatter(_Plain("%(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
