@@ -38,6 +38,8 @@ class Unit(Record):
     """The user's `clBuildProgram` options. Never -D, which is in `text`, nor -I."""
     include_dirs: tuple[str, ...]
     """For -I, in order. Relative, ASCII and free of spaces, whatever the user's folders are called."""
+    notes: dict[str, bytes] = {}
+    """Those of this program's earlier builds, if this compiler may not have them."""
 
 
 class Compiled(Record):
@@ -62,6 +64,8 @@ class Build(Record):
     """Beyond those that the log yields."""
     added_options: tuple[str, ...] = ()
     """What the back end passed beside the user's options, where it shapes the code."""
+    notes: dict[str, bytes] = {}
+    """Work that a later build of this program can reuse. A key covers all that decides its content."""
 
 
 class Compiler(Protocol):

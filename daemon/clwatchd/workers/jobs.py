@@ -30,9 +30,24 @@ class Tree(Record):
     """Of those that the worker's previous job did not have at the same path."""
 
 
+class LastBuild(Record):
+    """The program's last good build, for finding the kernels that have been edited since."""
+
+    contents: dict[str, bytes]
+    """By path, what the files held that have changed or gone."""
+    instructions: dict[str, int]
+    """By kernel."""
+    read: tuple[str, ...] | None = None
+    """For an open-ended recipe, the files that count."""
+
+
 class BuildJob(Record, tag=True):
     recipe: Recipe
     tree: Tree
+    last: LastBuild | None = None
+    """Only for a program that is large enough for an early build to pay."""
+    notes: dict[str, bytes | None] = {}
+    """The back end's, from this program's earlier builds. None for one that this worker has."""
 
 
 class Contender(Record):
@@ -97,6 +112,8 @@ class Built(Record, tag=True):
     files: dict[str, bytes]
     read: tuple[str, ...] | None = None
     """For an open-ended recipe, the files that the compiler opened, if that is known."""
+    notes: dict[str, bytes | None] = {}
+    """Those that this build has used so far. None for one that the daemon has."""
 
 
 class Measured(Record, tag=True):

@@ -11,6 +11,8 @@ import os
 import posixpath
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from clwatch.protocol.errors import UsageError
@@ -51,8 +53,22 @@ class Stage:
             self.path(folder).mkdir(parents=True, exist_ok=True)
             os.symlink(self.path(folder), link)
         main = recipe.sources[-1]
-        text = self._joined(recipe) if recipe.language in ("opencl", "clcpp") else self._held[main][1]
+        text = self._joined(recipe, {}) if recipe.language in ("opencl", "clcpp") else self._held[main][1]
         return Unit(recipe.target, recipe.language, main, text, recipe.options, (*links, "."))
+
+    @contextmanager
+    def swapped(self, recipe: Recipe, texts: dict[str, bytes]) -> Iterator[bytes]:
+        """For a while, some files hold these `prepared` texts. Gives the program's text with them."""
+        try:
+            for name, text in texts.items():
+                self.path(name).write_bytes(text)
+            yield self._joined(recipe, texts)
+        finally:
+            for name in texts:
+                self.path(name).write_bytes(prepared(name, self.content(name)))
+
+    def content(self, name: str) -> bytes:
+        return self._held[name][1]
 
     def path(self, name: str) -> Path:
         """The copy keeps each file's whole path, so `../` leads where it does for the user."""
@@ -76,9 +92,9 @@ class Stage:
         for name, (sha, content) in self._held.items():
             if name not in held or held[name][0] != sha:
                 self.path(name).parent.mkdir(parents=True, exist_ok=True)
-                self.path(name).write_bytes(_prepared(name, content))
+                self.path(name).write_bytes(prepared(name, content))
 
-    def _joined(self, recipe: Recipe) -> bytes:
+    def _joined(self, recipe: Recipe, texts: dict[str, bytes]) -> bytes:
         lines = ['#line 1 "<defines>"']
         for name, value in recipe.defines.items():
             if "\n" in name + value:
@@ -88,11 +104,11 @@ class Stage:
             if recipe.open_ended and path.startswith("/") and path != "/" and self.path(path).exists():
                 value = value.replace("/", f"{_ROOT_LINK}/", 1)
             lines.append(f"#define {name} {value}")
-        files = (_prepared(name, self._held[name][1]) for name in recipe.sources)
+        files = (texts.get(name) or prepared(name, self.content(name)) for name in recipe.sources)
         return b"\n\n".join(("\n".join(lines).encode(), *files)) + b"\n"
 
 
-def _prepared(name: str, content: bytes) -> bytes:
+def prepared(name: str, content: bytes) -> bytes:
     """The file as the compiler reads it: the same bytes on the same lines, under its own name."""
     literal = name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     header = f'#line 1 "{literal}"\n'.encode()

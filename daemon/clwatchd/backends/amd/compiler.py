@@ -27,7 +27,8 @@ _SAMPLE = b"""kernel void k(global float *x) {
 
 
 class AmdCompiler:
-    def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
+    def __init__(self, toolchain: Toolchain, scratch: Path, *, shortcuts: bool = True) -> None:
+        """Without `shortcuts`, it is the slow reference that they are checked against."""
         # These would add options, keep files or a cache, or send the log elsewhere.
         for name in [name for name in os.environ if name.startswith("AMD_COMGR_")]:
             del os.environ[name]
@@ -47,7 +48,9 @@ class AmdCompiler:
         self._name = f"AMD comgr {major}.{minor} with clang {clang[1].decode()} ({origin})"
         self._identity = f"{self._name} {file_identity(toolchain.location, self._declarations.base)}"
         self._libraries: Libraries | None = Libraries(self._comgr, scratch)
-        if toolchain.origin != "embedded":
+        if not shortcuts:
+            self._libraries, self._declarations.on_first_use = None, self._declarations.in_full
+        elif toolchain.origin != "embedded":
             self._try_out(toolchain.location)
 
     def targets(self) -> list[Target]:

@@ -41,7 +41,7 @@ class Declarations:
         self._all = self.base.with_name("opencl-c.h")
         header = scratch / "opencl-declarations.h"
         header.write_bytes(_header(self.base))
-        self.on_first_use = ("-include", str(header), "-Xclang", "-fdeclare-opencl-builtins")
+        self.on_first_use: tuple[str, ...] = ("-include", str(header), "-Xclang", "-fdeclare-opencl-builtins")
         """Quick, but a program's own overload of a built-in hides all the standard ones."""
         self.in_full = ("-include", str(header), "-include", str(self._all))
 

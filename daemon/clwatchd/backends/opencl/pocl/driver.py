@@ -59,8 +59,11 @@ class Pocl(Driver):
         return super().program(self._unique(unit))
 
     def build(self, unit: Unit) -> Iterator[Build]:
+        if self.kernels:
+            self.kernels.begin(unit)
         try:
-            yield from super().build(unit)
+            for build in super().build(unit):
+                yield replace(build, notes=dict(self.kernels.used)) if self.kernels else build
         finally:  # once the answer is out
             self.remarks(unit)
             self.cache.sweep()

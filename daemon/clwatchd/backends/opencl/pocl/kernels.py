@@ -60,6 +60,14 @@ class Kernels:
         self.loader = loader
         self._remembered: OrderedDict[str, bytes] = OrderedDict()
         self._bytes = 0
+        self.used: dict[str, bytes] = {}
+        """By the build in hand."""
+
+    def begin(self, unit: Unit) -> None:
+        """Takes over what another worker has compiled for this program."""
+        self.used = {}
+        for key, note in unit.notes.items():
+            self._remember(key, note)
 
     def has(self, unit: Unit, part: Part) -> bool:
         return _key(unit, part) in self._remembered
@@ -101,14 +109,18 @@ class Kernels:
 
     def _recall(self, key: str, kind: type[_Result], make: Callable[[], _Result]) -> _Result:
         if key in self._remembered:
-            self._remembered.move_to_end(key)
-            return msgspec.msgpack.decode(self._remembered[key], type=kind)
-        result = make()
-        self._remembered[key] = msgspec.msgpack.encode(result)
-        self._bytes += len(self._remembered[key])
+            result = msgspec.msgpack.decode(note := self._remembered[key], type=kind)
+        else:
+            note = msgspec.msgpack.encode(result := make())
+        self.used[key] = note
+        self._remember(key, note)
+        return result
+
+    def _remember(self, key: str, note: bytes) -> None:
+        self._bytes += len(note) - len(self._remembered.pop(key, b""))
+        self._remembered[key] = note
         while self._bytes > _REMEMBERED_BYTES:
             self._bytes -= len(self._remembered.popitem(last=False)[1])
-        return result
 
 
 def own_objects(folder: Path, kernel: str, version: str = "0-0-0") -> dict[str, bytes]:

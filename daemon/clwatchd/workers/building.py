@@ -1,0 +1,78 @@
+"""One build job in a worker: the kernels that the edit affects, where that pays, then the whole program.
+
+The early build only adds `partial` stages. The whole one starts from the job's own files, as if alone.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from clwatch.protocol import limits
+from clwatchd.backends.early.affected import narrowed
+from clwatchd.backends.interface import Build, Compiler, Unit
+from clwatchd.workers import artifacts
+from clwatchd.workers.jobs import BuildJob, Built, LastBuild
+from clwatchd.workers.staging import Stage, prepared
+
+_MOST_BYTES = 4 * limits.MIB  # of source; looking through more would hold the build up by a second
+_PTX = "program.ptx"
+_PTX_HEADER = b"// PARTIAL: only the kernels that the edit affects. The whole program follows.\n"
+
+
+def build(compiler: Compiler, stage: Stage, job: BuildJob) -> Iterator[Built]:
+    notes = {key: note for key, note in job.notes.items() if note is not None}
+    unit = replace(stage.enter(job.recipe, job.tree), notes=notes)
+    at_daemon = set(job.notes)
+
+    def noted(built: Built, build: Build) -> Built:
+        news = {key: None if key in at_daemon else note for key, note in build.notes.items()}
+        at_daemon.update(news)
+        return replace(built, notes=news)
+
+    early = None
+    for quick in _early_builds(compiler, stage, job, unit, job.last) if job.last else ():
+        early = next(artifacts.stages(unit, quick, stage.source_line))
+        yield noted(early, quick)
+
+    reads = None
+    if job.recipe.open_ended:
+        from clwatchd.workers.reads import Reads
+
+        reads = Reads(stage.copy)
+    for whole in compiler.build(unit):
+        for built in artifacts.stages(unit, whole, stage.source_line):
+            if built.status == "partial" and early:
+                built = _keeping(early, built)
+            elif reads and built.status != "partial" and (opened := reads.finish()) is not None:
+                built = replace(built, read=tuple(n for n in job.tree.files if str(stage.path(n)) in opened))
+            yield noted(built, whole)
+
+
+def _early_builds(
+    compiler: Compiler, stage: Stage, job: BuildJob, unit: Unit, last: LastBuild
+) -> Iterator[Build]:
+    """Without their log and binary, which are not the program's. If it fails, the whole build says why."""
+    names = [name for name in last.read or job.tree.files if name in job.tree.files]
+    if sum(len(stage.content(name)) for name in names) > _MOST_BYTES:
+        return
+    texts = {name: prepared(name, stage.content(name)) for name in names}
+    before = {name: prepared(name, content) for name, content in last.contents.items()}
+    if not (fewer := narrowed(texts, before, last.instructions)):
+        return
+    with stage.swapped(job.recipe, fewer) as text:
+        for found in compiler.build(replace(unit, text=text)):
+            # NVIDIA's listings are slow to come, and until then its IL is what there is to read.
+            files = {_PTX: _PTX_HEADER + found.files[_PTX]} if _PTX in found.files else {}
+            if found.status != "error" and (files or any(k.listing for k in found.kernels.values())):
+                yield replace(found, status="partial", log="", diagnostics=(), files=files)
+
+
+def _keeping(early: Built, built: Built) -> Built:
+    """A kernel must not fall back to its old listing while the whole build has none for it yet."""
+    ahead = {
+        name: kernel
+        for name, kernel in early.kernels.items()
+        if name in built.kernels and not built.kernels[name].listing
+    }
+    listings = {kernel.listing: early.files[kernel.listing] for kernel in ahead.values() if kernel.listing}
+    return replace(built, kernels=built.kernels | ahead, files=listings | built.files)
