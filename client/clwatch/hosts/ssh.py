@@ -24,7 +24,7 @@ _HOST = re.compile(
 )
 # A shell that is not interactive often lacks the folder that pip and pipx install into.
 _REMOTE_COMMAND = """sh -c 'PATH="$PATH:$HOME/.local/bin" exec clwatch tunnel'"""
-_NOT_FOUND = 127
+_NOT_FOUND, _PIPE_CLOSED = 127, 141
 # Trying these again mends nothing, asks for the password anew, and may get the user locked out.
 _FINAL = re.compile("Permission denied|Host key verification failed|Too many authentication failures")
 
@@ -49,6 +49,8 @@ class Ssh:
         self._process: subprocess.Popen[bytes] | None = None
 
     def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
+        # Without a domain, ZeroMQ takes stray text for the start of a message in its oldest format, and waits.
+        socket.zap_domain = b"clwatch"
         with tempfile.TemporaryDirectory() as folder, sockets.socket(sockets.AF_UNIX) as listener:
             path = places.short_path(Path(folder, "tunnel"))
             listener.bind(path)
@@ -71,7 +73,7 @@ class Ssh:
         if self._process.returncode == _NOT_FOUND:
             reason = "clwatch is not on the PATH there; install it, or set CLWATCH_REMOTE to its path"
             return Lost.because(reason, again=False)
-        if self._process.returncode is None:
+        if self._process.returncode in (None, 0, _PIPE_CLOSED):
             return Lost.because(
                 "the tunnel gave no valid answer; does a start-up file of your shell there print something?"
             )

@@ -8,10 +8,8 @@ import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from clwatch.mirror.plan import Steps
+from clwatch.mirror.plan import NOT_A_FILE, Steps
 from clwatch.protocol.record import sha256
-
-_NOT_A_FILE = "not a file"
 
 Stamp = tuple[int, int, int]
 
@@ -86,7 +84,7 @@ def _hash_of(path: str) -> str:
         if stat.S_ISREG(os.lstat(path).st_mode):
             with open(path, "rb", buffering=0) as file:
                 return sha256(file.readall())
-    return _NOT_A_FILE
+    return NOT_A_FILE
 
 
 def _move_aside(path: Path) -> None:

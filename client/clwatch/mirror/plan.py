@@ -10,6 +10,7 @@ from clwatch.protocol.report import Report, Slot
 from clwatch.protocol.settings import Request
 
 REPORT = "report.json"
+NOT_A_FILE = "not a file"
 _DEEPEST = 24  # folders for one program's name, so that no path outgrows PATH_MAX
 
 
@@ -53,7 +54,7 @@ def steps(
 ) -> Steps:
     """All by file name: the hash that is wanted, the hashes that we may have written, and the hash on disk."""
     write = [name for name, blob in wanted.items() if found[name] != blob]
-    surplus = [name for name in ours if name not in wanted and found[name]]
+    surplus = [name for name in ours if name not in wanted and found[name] not in (None, NOT_A_FILE)]
     aside = [name for name in (*write, *surplus) if found[name] and found[name] not in ours.get(name, ())]
     return Steps(aside, sorted(write, key=REPORT.__eq__), sorted(surplus, key=REPORT.__ne__))
 

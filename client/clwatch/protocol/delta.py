@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from clwatch.protocol import limits
 from clwatch.protocol.codec import ProtocolError
 from clwatch.protocol.messages import Submit
-from clwatch.protocol.snapshot import Snapshot
+from clwatch.protocol.snapshot import Program, Snapshot
 
 T = TypeVar("T")
 
@@ -64,6 +64,14 @@ def _check(snapshot: Snapshot) -> None:
     if max(len(snapshot.files), len(snapshot.data), len(snapshot.programs)) > limits.PROJECT_FILES:
         raise ProtocolError(f"the project has more than {limits.PROJECT_FILES} files")
     for name, program in snapshot.programs.items():
-        reads = set(program.reads)
-        if not (program.sources and reads.issuperset(program.sources) and reads <= snapshot.files.keys()):
+        if not _is_whole(name, program, snapshot):
             raise ProtocolError(f"the program {name[:200]!r} names a file that the snapshot lacks")
+
+
+def _is_whole(name: str, program: Program, snapshot: Snapshot) -> bool:
+    reads = set(program.reads)
+    if original := program.original:
+        source = original.program
+        if source.original or name not in reads or not _is_whole(original.name, source, snapshot):
+            return False
+    return bool(program.sources) and reads.issuperset(program.sources) and reads <= snapshot.files.keys()

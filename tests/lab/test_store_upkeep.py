@@ -1,0 +1,100 @@
+"""What the store keeps and drops, and how it takes damage."""
+
+import asyncio
+import os
+import random
+
+import pytest
+
+from clwatch.protocol.errors import UnavailableError
+from clwatch.protocol.launch import Runs
+from clwatchd import plan
+from clwatchd.backends.interface import Toolchain
+from clwatchd.catalog import Offer
+from clwatchd.store.cache import Result
+from clwatchd.store.history import Entry
+from clwatchd.store.store import Store
+from support import wire
+
+
+def build(store, number, remember=True):
+    """Returns its inputs, and the blob of its output."""
+    source, output = b"source %d" % number, b"output %d" % number
+    offer = Offer("toy", wire.TARGET, Toolchain("toy", "", "system"))
+    (job,) = plan.jobs(wire.snapshot({"a.cl": source}), "a.cl", offer, may_run=False)
+    store.blobs.put(source)
+    store.cache.put(job.inputs, Result("ok", files={"program.s": (blob := store.blobs.put(output))}))
+    if remember:
+        store.history.record(Entry(wire.report({"program.s": output}), job.inputs, Runs(), {}), None)
+    return job.inputs, blob
+
+
+def collect(store, cache_bytes=0, published=()):
+    store.blobs.put(os.urandom(8))
+    for blob in (store.folder / "blobs").iterdir():
+        os.utime(blob, (0, 0))
+    asyncio.run(store.collect(cache_bytes, published))
+    return set(store.blobs.names())
+
+
+def test_only_the_cache_is_dropped_for_space(tmp_path):
+    store = Store(tmp_path)
+    (_, remembered), (inputs, cached), (_, published) = (build(store, n, remember=n == 0) for n in range(3))
+    assert {remembered, cached, published} <= collect(store, 1 << 20)
+    assert store.cache.get(inputs)
+    assert collect(store, 0, [published]) & {remembered, cached, published} == {remembered, published}
+    assert store.cache.get(inputs) is None
+    store.close()
+
+
+def test_a_damaged_history_is_kept_with_its_blobs_until_the_user_removes_it(tmp_path):
+    store = Store(tmp_path)
+    _, old = build(store, 1)
+    store.close()
+    (tmp_path / "history.sqlite").write_bytes(b"rot" * 999)
+    assert old in collect(store)
+    _, passing = build(store, 2, remember=False)
+    assert collect(store) & {old, passing} == {old}
+    (aside,) = tmp_path.glob("history.sqlite.damaged-*[0-9]")
+    assert aside.read_bytes() == b"rot" * 999
+    aside.unlink()
+    assert old not in collect(store)
+    store.close()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_flipped_bits_give_a_miss_or_the_truth(tmp_path, seed):
+    chance, store = random.Random(seed), Store(tmp_path)
+    built = [build(store, number) for number in range(3)]
+    truth = [revision.report for revision in store.history.revisions("/work/blas", (), None)]
+    store.close()
+    for file in tmp_path.glob("*.sqlite"):
+        data = bytearray(file.read_bytes())
+        for index in chance.sample(
+            [i for i, byte in enumerate(data) if byte and i >= 100], chance.choice((1, 5, 40))
+        ):
+            data[index] ^= 1 << chance.randrange(8)
+        file.write_bytes(data)
+    for inputs, blob in built:
+        assert (found := store.cache.get(inputs)) is None or found.files == {"program.s": blob}
+    kept = collect(store, 1 << 20)
+    for revision in store.history.revisions("/work/blas", (), None):
+        assert revision.report in truth
+        assert revision.report.files["program.s"] in kept
+    inputs, blob = build(store, 9)
+    assert store.cache.get(inputs).files == {"program.s": blob}
+    assert store.history.last("/work/blas", truth[0].slot).inputs == inputs
+    store.close()
+
+
+def test_a_newer_history_is_left_alone(tmp_path):
+    store = Store(tmp_path)
+    _, blob = build(store, 1)
+    store.close()
+    with (tmp_path / "history.sqlite").open("r+b") as file:
+        file.seek(60)  # SQLite's user_version
+        file.write((99).to_bytes(4))
+    with pytest.raises(UnavailableError, match="newer clwatch"):
+        build(store, 2)
+    assert blob in collect(store)
+    store.close()
