@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from clwatch.protocol import places
 from clwatch.protocol.settings import Timeouts
 from clwatchd.builder import Builder
 from clwatchd.catalog import Catalog
@@ -11,6 +12,7 @@ from clwatchd.devices import Devices
 from clwatchd.measurer import Measurer
 from clwatchd.scheduler import Scheduler
 from clwatchd.store.store import Store
+from clwatchd.workers.confine import Bounds
 from clwatchd.workers.pool import Pool
 
 
@@ -19,7 +21,8 @@ class Workshop:
         cores = config.jobs or len(os.sched_getaffinity(0))
         self.config, self._state = config, state
         self.scheduler = Scheduler(cores)
-        self.pool = Pool(scratch, most_idle=2 * cores + 16)
+        self._private = tuple(map(str, (state, scratch, places.config_dir())))
+        self.pool = Pool(scratch, most_idle=2 * cores + 16, bounds=self._bounds)
         self.catalog = Catalog(self.pool, may_fetch=may_fetch)
         self.devices = Devices(self.pool)
         self.benches: dict[str, Bench] = {}
@@ -32,6 +35,10 @@ class Workshop:
     def timeouts(self, asked: Timeouts) -> Timeouts:
         most = self.config.limits
         return Timeouts(min(asked.build, most.build_seconds), min(asked.run, most.run_seconds))
+
+    def _bounds(self) -> Bounds:
+        served = (folder for one in self.config.projects.values() for folder in (one.path, *one.readable))
+        return Bounds(self.config.limits.memory_mib, (*self._private, *served))
 
     async def close(self) -> None:
         await self.pool.close()

@@ -14,6 +14,7 @@ CHUNK_BYTES = MIB // 4  # of file content in one message; a slow line must carry
 LOG_BYTES = MIB
 DIAGNOSTICS = 1000
 RESULT_BYTES = 1024 * MIB
+WORKER_THREADS = 2048  # and processes, beyond what the machine had when the worker started
 REVISIONS = 1000  # kept in the history of each program, target and variant
 PROJECTS = 1000  # pushed over one connection
 CONNECTIONS = 200  # of one person

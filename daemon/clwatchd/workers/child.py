@@ -11,14 +11,13 @@ from pathlib import Path
 
 import msgspec
 import platformdirs
-from msgspec.structs import replace
 
 from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.record import Record
 from clwatchd.backends import backend
-from clwatchd.backends.interface import Compiler, Toolchain
-from clwatchd.workers import artifacts
-from clwatchd.workers.confine import confine
+from clwatchd.backends.interface import Toolchain
+from clwatchd.workers import building
+from clwatchd.workers.confine import Bounds, confine, resources, syscalls
 from clwatchd.workers.jobs import BuildJob, Built, Failed, Order, Probe, Ready, Reply, RunJob, Warm
 from clwatchd.workers.staging import Stage
 
@@ -32,6 +31,7 @@ class Birth(Record):
     scratch: str
     pipe: int
     parent: int
+    bounds: Bounds = Bounds()
 
 
 def command(birth: Birth) -> list[str]:
@@ -55,9 +55,9 @@ def _serve(birth: Birth, pipe: Connection) -> Iterator[Reply]:
     os.chdir(scratch)
     # The embedded toolchain is found through the data folder, which must not move with HOME.
     os.environ["XDG_DATA_HOME"] = platformdirs.user_data_dir()
-    os.environ.update(HOME=birth.scratch, TMPDIR=birth.scratch, XDG_CACHE_HOME=birth.scratch)
     try:
-        unconfined = confine(birth.toolchain, scratch)
+        unconfined = confine(birth.toolchain, scratch, birth.bounds)
+        os.environ.update(HOME=birth.scratch, TMPDIR=birth.scratch, XDG_CACHE_HOME=birth.scratch)
         compiler = backend(birth.toolchain.backend).load(birth.toolchain, scratch)
         ready = Ready(tuple(compiler.targets()), unconfined)
         yield ready
@@ -66,11 +66,15 @@ def _serve(birth: Birth, pipe: Connection) -> Iterator[Reply]:
         while True:
             order = orders.decode(pipe.recv_bytes())
             if isinstance(order, BuildJob):
-                yield from _build(compiler, stage, order)
+                yield from map(_unless_starved, building.build(compiler, stage, order))
             elif isinstance(order, RunJob):
                 from clwatchd.timing.runner import run
 
-                yield from run(compiler, stage.enter(order.recipe, order.tree), order, interrupted=pipe.poll)
+                if not unconfined:
+                    syscalls.forbid_watching()
+                yield from run(
+                    compiler, stage.enter(order.recipe, order.tree), order, pipe.poll, stage.source_line
+                )
             elif isinstance(order, Warm):
                 compiler.warm()
                 yield ready
@@ -88,18 +92,13 @@ def _serve(birth: Birth, pipe: Connection) -> Iterator[Reply]:
         yield Failed(f"{type(error).__name__}: {error}")
 
 
-def _build(compiler: Compiler, stage: Stage, job: BuildJob) -> Iterator[Built]:
-    unit = stage.enter(job.recipe, job.tree)
-    reads = None
-    if job.recipe.open_ended:
-        from clwatchd.workers.reads import Reads
-
-        reads = Reads(stage.copy)
-    for build in compiler.build(unit):
-        for built in artifacts.stages(unit, build, stage.source_line):
-            if reads and built.status != "partial" and (opened := reads.finish()) is not None:
-                built = replace(built, read=tuple(n for n in job.tree.files if str(stage.path(n)) in opened))
-            yield built
+def _unless_starved(built: Built) -> Built:
+    """Lack of memory is not the source's fault, so it must not be cached as its result."""
+    if built.status == "error" and (
+        lack := resources.STARVED_COMPILER.search(built.files.get("build.log", b""))
+    ):
+        raise ClwatchError(lack[1].decode(errors="replace"))
+    return built
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.record import Record
 from clwatchd.backends.interface import Toolchain
 from clwatchd.owners import LOCAL
+from clwatchd.workers.confine import Bounds
 from clwatchd.workers.jobs import Ready
 from clwatchd.workers.process import Worker
 
@@ -28,8 +29,8 @@ class Crew(Record):
 
 
 class Pool:
-    def __init__(self, scratch: Path, most_idle: int) -> None:
-        self._scratch, self._most_idle = scratch, most_idle
+    def __init__(self, scratch: Path, most_idle: int, bounds: Callable[[], Bounds] = Bounds) -> None:
+        self._scratch, self._most_idle, self._bounds = scratch, most_idle, bounds
         self._crews: dict[Worker, Crew] = {}
         self._idle: dict[Worker, None] = {}  # the least recently used first
         self._ending: set[asyncio.Task[None]] = set()
@@ -42,12 +43,15 @@ class Pool:
         return sum(worker.warm and worker.alive for worker, its in self._crews.items() if its == crew)
 
     @asynccontextmanager
-    async def borrow(self, crew: Crew, *, cold: bool = False) -> AsyncIterator[Worker]:
+    async def borrow(
+        self, crew: Crew, *, cold: bool = False, prefer: Worker | None = None
+    ) -> AsyncIterator[Worker]:
         """A worker that is left in the middle of a job, for whatever reason, is killed."""
-        self._discard([worker for worker in self._idle if not worker.alive])
+        bounds = self._bounds()
+        self._discard([worker for worker in self._idle if not worker.alive or worker.bounds != bounds])
         free = [worker for worker in self._idle if self._crews[worker] == crew and not (cold and worker.warm)]
-        worker = max(free, key=lambda w: (bool(w.staged), w.warm, w.used)) if free else None
-        worker = worker or Worker(crew.toolchain, self._scratch)
+        worker = max(free, key=lambda w: (w is prefer, bool(w.staged), w.warm, w.used)) if free else None
+        worker = worker or Worker(crew.toolchain, self._scratch, bounds)
         self._idle.pop(worker, None)
         try:
             if worker not in self._crews:
@@ -84,7 +88,7 @@ class Pool:
 
     async def close(self) -> None:
         self._discard(list(self._crews))
-        await asyncio.gather(*self._ending)
+        await asyncio.gather(*self._ending, return_exceptions=True)
 
     def _discard(self, workers: list[Worker]) -> None:
         for worker in workers:

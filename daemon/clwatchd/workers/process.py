@@ -17,6 +17,7 @@ import msgspec
 from clwatch.protocol import limits
 from clwatchd.backends.interface import Toolchain
 from clwatchd.workers import child
+from clwatchd.workers.confine import Bounds, environment, resources
 from clwatchd.workers.jobs import Failed, Order, Ready, Reply
 
 T = TypeVar("T", bound=Reply)
@@ -50,8 +51,8 @@ class Gave(WorkerError):
 
 
 class Worker:
-    def __init__(self, toolchain: Toolchain, scratch_parent: Path) -> None:
-        self.toolchain = toolchain
+    def __init__(self, toolchain: Toolchain, scratch_parent: Path, bounds: Bounds | None = None) -> None:
+        self.toolchain, self.bounds = toolchain, bounds or Bounds()
         self.ready = Ready(())
         self.warm = False
         self.staged: dict[str, str] = {}
@@ -61,6 +62,7 @@ class Worker:
         self._scratch: str | None = None
         self._process: asyncio.subprocess.Process | None = None
         self._writer: asyncio.StreamWriter | None = None
+        self._lifeline = contextlib.ExitStack()
         self._output = b""
         self._ending: asyncio.Task[None] | None = None
 
@@ -70,7 +72,7 @@ class Worker:
         ours, theirs = socket.socketpair()
         with theirs:
             self._reader, self._writer = await asyncio.open_connection(sock=ours, limit=limits.MIB)
-            birth = child.Birth(self.toolchain, self._scratch, theirs.fileno(), os.getpid())
+            birth = child.Birth(self.toolchain, self._scratch, theirs.fileno(), os.getpid(), self.bounds)
             self._process = await asyncio.create_subprocess_exec(
                 *child.command(birth),
                 stdin=subprocess.DEVNULL,
@@ -78,7 +80,10 @@ class Worker:
                 stderr=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
+                env=environment.inherited(),
             )
+        with contextlib.suppress(ProcessLookupError):
+            self._lifeline = resources.lifeline(self._process.pid)
         self._listening = asyncio.create_task(self._keep_last_words(self._process))
         self.ready = await self.receive(Ready, _START_SECONDS)
 
@@ -105,11 +110,12 @@ class Worker:
         except TimeoutError:
             raise Silent(f"did not finish within {timeout:g} s") from None
         except (asyncio.IncompleteReadError, ConnectionError):
-            raise await self._cause_of_death() from None
+            death = await self._cause_of_death()
+            raise self._out_of_memory(self._output.decode(errors="replace")) or death from None
         except (msgspec.DecodeError, RecursionError):
             reply = None
         if isinstance(reply, Failed):
-            raise Gave(reply.message[:_LAST_WORDS_BYTES])
+            raise self._out_of_memory(reply.message) or Gave(reply.message[:_LAST_WORDS_BYTES])
         if not isinstance(reply, kind):
             raise WorkerError("damaged its worker")
         return reply
@@ -120,6 +126,7 @@ class Worker:
             if self._process:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(self._process.pid, signal.SIGKILL)
+            self._lifeline.close()
             if self._writer:
                 self._writer.transport.abort()
             self._ending = asyncio.create_task(self._clean_up())
@@ -136,6 +143,10 @@ class Worker:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._process.wait(), 2)
         return self._process.returncode if self._process else None
+
+    def _out_of_memory(self, words: str) -> Gave | None:
+        lacking = resources.OUT_OF_MEMORY.search(words)
+        return Gave(resources.out_of_memory(self.bounds.memory_mib)) if lacking else None
 
     async def _cause_of_death(self) -> Died:
         code = await self._exit_code()

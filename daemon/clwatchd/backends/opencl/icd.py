@@ -10,6 +10,7 @@ from pathlib import Path
 from clwatch.protocol.record import Record
 from clwatchd import toolchain as embedded
 from clwatchd.backends.interface import Toolchain
+from clwatchd.backends.nvidia import tools
 
 VENDORS = "/etc/OpenCL/vendors"
 _NVIDIA = "libnvidia-opencl.so.1"
@@ -115,4 +116,5 @@ def _readable(library: str) -> tuple[str, ...]:
     path = Path(library)
     prefixes = [folder.parent for folder in path.parents if folder.name in ("lib", "lib64")][:1]
     parts = [str(prefix / part) for prefix in prefixes for part in _PREFIX_PARTS]
-    return tuple(filter(os.path.isdir, dict.fromkeys((str(path.parent), *parts, *_library_path()))))
+    folders = filter(os.path.isdir, dict.fromkeys((str(path.parent), *parts, *_library_path())))
+    return (*folders, *(tools.readable() if path.name.startswith("libnvidia") else ()))
