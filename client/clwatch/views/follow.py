@@ -1,5 +1,6 @@
 """Runs a client to its end, showing what comes."""
 
+import os
 import sys
 import time
 
@@ -7,7 +8,7 @@ from clwatch.client import Client
 from clwatch.results import Health, Outcome
 from clwatch.tally import Tally, narrowed
 from clwatch.views.data import outcome_data, print_json
-from clwatch.views.terminal import Terminal
+from clwatch.views.terminal import Terminal, is_interactive
 
 
 def gather(client: Client, kernels: tuple[str, ...] = ()) -> Outcome:
@@ -34,6 +35,10 @@ def once(client: Client, kernels: tuple[str, ...], *, as_json: bool) -> int:
 
 def forever(client: Client, kernels: tuple[str, ...], *, as_json: bool) -> int:
     """Until interrupted, which is how it normally ends, or until every host has refused."""
+    if not as_json and _owns_terminal():
+        from clwatch.views import live
+
+        return live.follow(client, kernels)
     terminal, troubled, code = Terminal(), set(), 0
     try:
         for event in client.events():
@@ -58,3 +63,13 @@ def forever(client: Client, kernels: tuple[str, ...], *, as_json: bool) -> int:
     finally:
         terminal.clear()
     return code
+
+
+def _owns_terminal() -> bool:
+    """Not in the background, and with neither stream sent elsewhere."""
+    if sys.platform == "win32" or not (is_interactive(sys.stdout) and is_interactive(sys.stderr)):
+        return False
+    try:
+        return os.tcgetpgrp(sys.stdout.fileno()) == os.getpgrp()
+    except OSError:  # a terminal, but not the one that controls this process
+        return False

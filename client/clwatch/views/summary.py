@@ -2,84 +2,127 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from clwatch.protocol import timing
-from clwatch.protocol.report import Kernel
-from clwatch.results import Outcome, Result
+from clwatch.protocol.record import Record
+from clwatch.results import Outcome, Result, ResultKey
 from clwatch.views import words
 from clwatch.views.grid import grid
 
-_HEADINGS = ("kernel", "target", "registers", "spills", "occupancy", "time", "change")
+_HEADINGS = ("kernel", "target", "registers", "spills", "occupancy", "time", "rate", "change")
+_RATE = _HEADINGS.index("rate")
+
+Entrant = tuple[ResultKey, str]
+"""A result, and the name of one of its timings."""
+
+
+class Contest(Record):
+    kernel: str
+    launch: str
+    host: str
+    target: str
+    root: str
+    program: str
+
+
+class Footnotes:
+    """Remarks are too long for a cell, and the same one often holds for many rows."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+
+    def marks(self, remarks: Iterable[str]) -> str:
+        """`[1][3]`"""
+        return "".join(f"[{self._numbers.setdefault(remark, len(self._numbers) + 1)}]" for remark in remarks)
+
+    def lines(self) -> list[str]:
+        return [f"[{number}] {remark}" for remark, number in self._numbers.items()]
 
 
 def table(outcome: Outcome, *, hosts: bool) -> list[str]:
     """A kernel's rows for all targets and hosts stand together, under its program."""
-    programs: dict[str, dict[str, list[tuple[str, ...]]]] = {}
+    programs: dict[str, dict[str, list[Result]]] = {}
     for result in outcome:
-        report = result.report
-        is_file = report.program == report.source
-        title = words.short_path(f"{report.root}/{report.source}") if is_file else report.program
-        target = f"{report.host}/{report.slot.label}" if hosts else report.slot.label
-        kernels = programs.setdefault(title, {})
-        for name, kernel in result.kernels.items():
-            kernels.setdefault(name, []).extend(_rows(name, target, kernel, result))
-        if not result.kernels:
-            state = report.missing.get("kernels", "") if result.ok else "failed"
-            kernels.setdefault("", []).append((f"  {words.UNKNOWN}", target, "", "", "", "", state))
-    rows = [row for kernels in programs.values() for rows in kernels.values() for row in rows]
-    lines = iter(grid([_HEADINGS, *rows], right=(2, 3, 4, 5)))
-    printed = [next(lines)] if rows else []
-    for title, kernels in programs.items():
-        printed += [title, *(next(lines) for rows in kernels.values() for _ in rows)]
-    return printed
+        kernels = programs.setdefault(words.program(result.report), {})
+        for name in result.kernels or [""]:
+            kernels.setdefault(name, []).append(result)
+    notes = Footnotes()
+    sections = {
+        title: [
+            row
+            for name, results in kernels.items()
+            for result in results
+            for row in _rows(name, words.target(result.report, hosts=hosts), result, notes)
+        ]
+        for title, kernels in programs.items()
+    }
+    rows = [_HEADINGS, *(row for section in sections.values() for row in section)]
+    if not any(row[_RATE] for row in rows[1:]):
+        rows = [row[:_RATE] + row[_RATE + 1 :] for row in rows]
+    lines = iter(grid(rows, right=range(2, len(rows[0]) - 1)))
+    printed = [next(lines)] if sections else []
+    for title, section in sections.items():
+        printed += [title, *(next(lines) for _ in section)]
+    return printed + notes.lines()
 
 
-def _rows(name: str, target: str, kernel: Kernel, result: Result) -> Iterator[tuple[str, ...]]:
+def _rows(name: str, target: str, result: Result, notes: Footnotes) -> Iterator[tuple[str, ...]]:
+    if not (kernel := result.kernels.get(name)):
+        state = result.report.missing.get("kernels", "") if result.ok else "failed"
+        yield (f"  {words.UNKNOWN}", target, "", "", "", "", "", state)
+        return
     figures = (words.registers(kernel), words.spills(kernel), words.occupancy(kernel))
     change = words.change(kernel)
     launches = [
-        (launch, timing.time_text(found), _verdict(found)) for launch, found in kernel.timings.items()
+        (launch, _time(found), words.rates(found), words.verdict(found), timing.remarks(found))
+        for launch, found in kernel.timings.items()
     ]
-    launches += ((launch, words.UNKNOWN, f"skipped: {why}") for launch, why in kernel.skipped.items())
-    for launch, time, verdict in launches or [("default", words.UNKNOWN, "" if result.ok else "failed")]:
+    launches += ((launch, words.UNKNOWN, "", "skipped", [why]) for launch, why in kernel.skipped.items())
+    untimed = ("default", words.UNKNOWN, "", "" if result.ok else "failed", list[str]())
+    for launch, time, rate, verdict, remarks in launches or [untimed]:
         label = name if launch == "default" else f"{name} ({launch})"
-        yield (f"  {label}", target, *figures, time, "; ".join(filter(None, (verdict, change))))
+        verdict = f"{verdict} {notes.marks(remarks)}".rstrip()
+        yield (f"  {label}", target, *figures, time, rate, "; ".join(filter(None, (verdict, change))))
         figures, change = ("", "", ""), ""
 
 
-def _verdict(found: timing.Timing) -> str:
-    return "; ".join((timing.verdict_text(found), *timing.remarks(found)))
+def _time(found: timing.Timing) -> str:
+    return " ".join(filter(None, (timing.time_text(found), found.cache)))
 
 
-def rankings(outcome: Outcome, *, hosts: bool) -> list[str]:
-    """One table for each launch and device that has several variants or local sizes."""
-    contests: dict[tuple[str, ...], dict[str, timing.Timing]] = {}
-    for result in outcome:
+def contests(results: Iterable[Result]) -> dict[Contest, list[timing.Place[Entrant]]]:
+    """The ranking of each launch and device that has several variants or local sizes."""
+    timings: dict[Contest, dict[Entrant, timing.Timing]] = {}
+    for result in results:
         report = result.report
         for name, kernel in result.kernels.items():
             for label, found in kernel.timings.items():
                 launch = found.launch or label
-                contest = (name, launch, words.origin([result], hosts=hosts), report.root, report.program)
-                entrant = " ".join(
-                    filter(None, (report.slot.variant, label.removeprefix(launch).lstrip("@ ")))
-                )
-                contests.setdefault(contest, {})[entrant] = found
+                contest = Contest(name, launch, report.host, report.target, report.root, report.program)
+                timings.setdefault(contest, {})[result.key, label] = found
+    return {contest: timing.rank(entrants) for contest, entrants in timings.items() if len(entrants) > 1}
+
+
+def rankings(outcome: Outcome, *, hosts: bool) -> list[str]:
     lines = []
-    for (name, launch, device, *_), timings in contests.items():
-        if len(timings) > 1:
-            lines.append(f"{name}{'' if launch == 'default' else f' ({launch})'} on {device}, fastest first")
-            lines += grid([_place(place) for place in timing.rank(timings)], right=(0, 2))
+    for contest, places in contests(outcome).items():
+        launch = "" if contest.launch == "default" else f" ({contest.launch})"
+        device = f"{contest.host}/{contest.target}" if hosts else contest.target
+        lines.append(f"{contest.kernel}{launch} on {device}, fastest first")
+        lines += grid([_place(place, contest.launch) for place in places], right=(0, 2))
     return lines
 
 
-def _place(place: timing.Place[str]) -> tuple[str, ...]:
+def _place(place: timing.Place[Entrant], launch: str) -> tuple[str, ...]:
+    (_, _, slot), label = place.label
+    entrant = " ".join(filter(None, (slot.variant, label.removeprefix(launch).lstrip("@ "))))
     number = f"  {'=' * place.tied}{place.place}" if place.place else words.UNKNOWN
     relative = f"{place.relative:.2f}x" if place.relative else str(place.timing.wrong or "")
-    return number, place.label, timing.time_text(place.timing), relative
+    return number, entrant, timing.time_text(place.timing), relative
 
 
-def gaps(outcome: Outcome, *, hosts: bool) -> list[str]:
+def gaps(outcome: Iterable[Result], *, hosts: bool) -> list[str]:
     """Why artifacts are missing, each reason once."""
     reasons: dict[tuple[str, str], list[Result]] = {}
     for result in outcome:
@@ -89,8 +132,12 @@ def gaps(outcome: Outcome, *, hosts: bool) -> list[str]:
     return [f"no {what}: {why} [{words.origin(them, hosts=hosts)}]" for (what, why), them in reasons.items()]
 
 
+def whereabouts(results: Iterable[Result]) -> str:
+    folders = [result.folder for result in results if result.folder]
+    return f"results in {words.short_path(os.path.commonpath(folders))}" if folders else ""
+
+
 def footer(outcome: Outcome) -> str:
     counts = Counter("built" if result.ok else "failed" for result in outcome)
-    folders = [result.folder for result in outcome if result.folder]
-    where = f"; results in {words.short_path(os.path.commonpath(folders))}" if folders else ""
-    return ", ".join(f"{count} {state}" for state, count in sorted(counts.items())) + where
+    counted = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
+    return "; ".join(filter(None, (counted, whereabouts(outcome))))

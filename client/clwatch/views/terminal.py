@@ -61,12 +61,7 @@ class Terminal:
         if not self._busy:
             self.clear()
         elif now >= self._due:
-            states = [progress.project for progress in self._busy.values()]
-            activity = next((state.activity for state in states if state.activity), None)
-            done, jobs = sum(state.done for state in states), sum(state.jobs for state in states)
-            self._progress(
-                printable(activity or f"building: {done} of {jobs} done" if activity or jobs else "starting")
-            )
+            self._progress(printable(words.activity(busy.project for busy in self._busy.values())))
 
     def clear(self) -> None:
         if self._shown and is_interactive(sys.stderr):

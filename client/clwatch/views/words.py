@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterable
 
-from clwatch.protocol.report import Diagnostic, Kernel
+from clwatch.protocol.messages import ProjectState
+from clwatch.protocol.report import Diagnostic, Kernel, Report
+from clwatch.protocol.timing import Timing, verdict_text
 from clwatch.results import Result
 
 UNKNOWN = "-"
@@ -16,6 +18,7 @@ _CHANGES = {
     "vector_width": "lanes",
     "instructions": "instructions",
 }
+_BRIEF = {"vector_registers": "regs", "instructions": "instrs"}
 
 
 def registers(kernel: Kernel) -> str:
@@ -47,12 +50,44 @@ def occupancy(kernel: Kernel) -> str:
     )
 
 
-def change(kernel: Kernel) -> str:
-    """`+2 registers, -14 instructions`"""
-    changes = ((kernel.change.get(figure), word) for figure, word in _CHANGES.items())
+def change(kernel: Kernel, *, brief: bool = False) -> str:
+    """`+2 registers, -14 instructions`, or `+2 regs, -14 instrs`"""
+    names = _CHANGES | _BRIEF if brief else _CHANGES
+    changes = ((kernel.change.get(figure), word) for figure, word in names.items())
     return ", ".join(
         f"{amount:+} {word[:-1] if abs(amount) == 1 else word}" for amount, word in changes if amount
     )
+
+
+def verdict(timing: Timing, *, brief: bool = False) -> str:
+    """`1.21x faster (1.19 to 1.23)`, or `1.21x faster`. A wrong answer's speed is beside the point."""
+    if timing.wrong:
+        return "wrong output"
+    return verdict_text(timing).partition(" (")[0] if brief else verdict_text(timing)
+
+
+def rates(timing: Timing) -> str:
+    """`28.6 GB/s`"""
+    known = ((timing.gb_per_s, "GB/s"), (timing.gflop_per_s, "GFLOP/s"))
+    return ", ".join(f"{rate:{'.0f' if rate >= 99.95 else '#.3g'}} {unit}" for rate, unit in known if rate)
+
+
+def activity(states: Iterable[ProjectState]) -> str:
+    """What unsettled projects are doing."""
+    states = list(states)
+    done, jobs = sum(state.done for state in states), sum(state.jobs for state in states)
+    counted = f"building: {done} of {jobs} done" if jobs else "starting"
+    return next((state.activity for state in states if state.activity), counted)
+
+
+def program(report: Report) -> str:
+    is_file = report.program == report.source
+    return short_path(f"{report.root}/{report.source}") if is_file else report.program
+
+
+def target(report: Report, *, hosts: bool) -> str:
+    """`gpu1/gfx1100@TILE=16`"""
+    return f"{report.host}/{report.slot.label}" if hosts else report.slot.label
 
 
 def short_path(path: str | os.PathLike[str]) -> str:

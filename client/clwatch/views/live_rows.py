@@ -1,0 +1,140 @@
+"""The live table's rows, and their order: what a save has just changed comes first."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from clwatch.protocol import timing
+from clwatch.protocol.record import Record
+from clwatch.protocol.report import Kernel
+from clwatch.results import Result, ResultKey, in_order
+from clwatch.views import summary, words
+from clwatch.views.board import Board, Entry
+
+Cell = tuple[str, str]
+"""Text, and its style."""
+
+_VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
+
+
+class Heading(Record):
+    name: str
+    detail: str = ""
+
+
+class Row(Record):
+    label: str
+    registers: Cell = ("", "")
+    spills: Cell = ("", "")
+    occupancy: Cell = ("", "")
+    time: timing.Timing | None = None
+    state: Cell = ("", "")
+    remarks: tuple[str, ...] = ()
+    changed: Kernel | None = None
+    stale: bool = False
+    place: str = ""
+    """Among the variants or local sizes of its launch."""
+
+
+class Listed:
+    """A board's lines. Only those that are asked for are worded, so a frame costs little in any project."""
+
+    def __init__(self, board: Board, kernels: tuple[str, ...]) -> None:
+        self._board, self._kernels = board, kernels
+        self.hosts = len(board.health) > 1
+        labels = {words.target(entry.result.report, hosts=self.hosts) for entry in board.entries.values()}
+        self.only_target = labels.pop() if len(labels) == 1 else None
+        """With one target, a row is a kernel. With more, a kernel is a heading and its rows are targets."""
+
+    @cached_property
+    def programs(self) -> list[list[Entry]]:
+        """The latest save's first, and among equals those that failed."""
+        programs: dict[tuple[str, str], list[Entry]] = {}
+        for (_, root, slot), entry in self._board.entries.items():
+            programs.setdefault((root, slot.program), []).append(entry)
+
+        def order(key: tuple[str, str]) -> tuple[object, ...]:
+            entries = programs[key]
+            failed = any(entry.result.report.status == "error" for entry in entries)
+            altered = max((save for entry in entries for save in entry.altered.values()), default=0)
+            return -max(entry.save for entry in entries), not failed, -altered, key
+
+        return [programs[key] for key in sorted(programs, key=order)]
+
+    def lines(self) -> Iterator[Heading | Row]:
+        for entries in self.programs:
+            results = in_order(entry.result for entry in entries)
+            title, names = words.program(results[0].report), self._names(entries)
+            bare = [r for r in results if not r.kernels and not (self._kernels and r.ok)]
+            if bare or (names and self.only_target):
+                yield Heading(title)
+            for result in bare:
+                label = words.UNKNOWN if self.only_target else words.target(result.report, hosts=self.hosts)
+                state = self._state(result) or (result.report.missing.get("kernels", "no kernels"), "dim")
+                yield Row(label, state=state, stale=bool(self._board.why_stale(result)))
+            places = {
+                (contest.kernel, *place.label): f"{'=' if place.tied else '#'}{place.place}"
+                for contest, ranking in summary.contests(results).items()
+                for place in ranking
+                if place.place
+            }
+            for name in names:
+                if not self.only_target:
+                    yield Heading(name, title)
+                for result in (result for result in results if name in result.kernels):
+                    label = name if self.only_target else words.target(result.report, hosts=self.hosts)
+                    yield from self._rows(label, name, result, places)
+
+    def _names(self, entries: list[Entry]) -> list[str]:
+        altered: dict[str, int] = {}
+        for entry in entries:
+            for name in entry.result.kernels:
+                if not self._kernels or name in self._kernels:
+                    altered[name] = max(altered.get(name, 0), entry.altered[name])
+        return sorted(altered, key=lambda name: -altered[name])
+
+    def _state(self, result: Result) -> Cell | None:
+        if why := self._board.why_stale(result):
+            return why, "dim"
+        return {"error": ("failed", "bold red"), "partial": ("working", "cyan")}.get(result.report.status)
+
+    def _rows(
+        self, label: str, name: str, result: Result, places: dict[tuple[str, ResultKey, str], str]
+    ) -> Iterator[Row]:
+        kernel = result.kernels[name]
+        stale, state = bool(self._board.why_stale(result)), self._state(result)
+
+        def row(label: str, launch: str, figures: bool) -> Row:
+            found, why = kernel.timings.get(launch), kernel.skipped.get(launch)
+            own = (
+                (words.verdict(found, brief=True), _style(found)) if found else ("skipped" * bool(why), "dim")
+            )
+            cells = (
+                (words.registers(kernel), _trend(kernel.change.get("vector_registers", 0))),
+                (words.spills(kernel), "yellow" if kernel.spill_bytes else ""),
+                (words.occupancy(kernel), _trend(-kernel.change.get("occupancy", 0))),
+            )
+            registers, spills, occupancy = cells if figures else [("", "")] * 3
+            return Row(
+                label,
+                registers,
+                spills,
+                occupancy,
+                found,
+                own if (found or why) and not stale else state or own,
+                tuple(timing.remarks(found) if found else filter(None, [why])),
+                kernel if figures else None,
+                stale,
+                places.get((name, result.key, launch), ""),
+            )
+
+        launches = [*kernel.timings, *kernel.skipped]
+        yield row(label, "default", True)
+        yield from (row(f"  {launch}", launch, False) for launch in launches if launch != "default")
+
+
+def _style(found: timing.Timing) -> str:
+    return "bold red" if found.wrong else _VERDICT_STYLES.get(found.verdict, "dim")
+
+
+def _trend(worsening: int) -> str:
+    return "red" if worsening > 0 else "green" if worsening else ""

@@ -1,0 +1,74 @@
+"""The plain table, and the diagnostics beside it."""
+
+import json
+import re
+
+from clwatch.protocol.report import Kernel
+from clwatch.protocol.timing import Difference, Timing
+from clwatch.results import Outcome
+from clwatch.views import summary
+from support.results import result
+from support.user import EXAMPLES, kernel, write
+
+
+def table(*results):
+    return [" ".join(line.split()) for line in summary.table(Outcome(results), hosts=False)]
+
+
+def test_a_time_has_its_cache_state_and_rate_and_remarks_are_said_once():
+    busy = Timing(129_000, 50, "first", cache="cold", gb_per_s=2871.4, flags=("busy",))
+    differs = Difference("expected", "y[3]", "1", "2", 1, 8)
+    wrong = Timing(
+        900, 50, "faster", ratio=0.5, ratio_interval=(0.4, 0.6), differences=(differs,), flags=("busy",)
+    )
+    kernels = {
+        "a": Kernel(vector_registers=8, change={"vector_registers": 2}, timings={"default": busy}),
+        "b": Kernel(timings={"small": wrong}, skipped={"large": "the work-group is too large"}),
+    }
+    assert table(result(kernels=kernels)) == [
+        "kernel target registers spills occupancy time rate change",
+        "/p/k.cl",
+        "a gfx1100 8v - - 129 us cold 2871 GB/s first [1]; +2 registers",
+        "b (small) gfx1100 - - - 900 ns wrong output [2][1]",
+        "b (large) gfx1100 - skipped [3]",
+        "[1] others kept the device busy",
+        f"[2] {differs}",
+        "[3] the work-group is too large",
+    ]
+
+
+def test_there_is_no_rate_column_without_a_rate():
+    assert table(result(status="error")) == [
+        "kernel target registers spills occupancy time change",
+        "/p/k.cl",
+        "- gfx1100 failed",
+    ]
+
+
+def test_a_piped_watch_is_plain(user, tmp_path):
+    write(tmp_path, {"k.cl": kernel()})
+    watch = user.start("watch", "k.cl", "-t", "gfx1100")
+    watch.says("1 built")
+    write(tmp_path, {"k.cl": kernel(value="nothing")})
+    watch.says("1 failed")
+    assert watch.output.count("kernel  target") == 2
+    assert re.search(r"(?m)^k\.cl:1:\d+: error: use of undeclared", watch.output)
+    assert "\x1b" not in watch.output
+
+
+def test_the_documented_vs_code_task_matches_what_build_prints(user, tmp_path):
+    documented = re.search(r"```json\n(.*?)```", (EXAMPLES.parent / "docs/editors.md").read_text(), re.DOTALL)
+    [task] = json.loads(documented[1])["tasks"]
+    pattern = task["problemMatcher"]["pattern"]
+    write(tmp_path, {"a b/k.cl": kernel(head='#warning old\n#include "h.h"\n'), "a b/h.h": "\n  oops x;\n"})
+    words = [word.replace("${file}", str(tmp_path / "a b/k.cl")) for word in task["args"]]
+    done = user.run(*words, "-t", "gfx1100", code=1)
+    matches = filter(
+        None, (re.match(pattern["regexp"], line) for line in (done.stdout + done.stderr).splitlines())
+    )
+    assert [
+        [match[pattern[field]] for field in ("file", "line", "column", "severity")] for match in matches
+    ] == [
+        ["a b/k.cl", "1", "2", "warning"],
+        ["a b/h.h", "2", "3", "error"],
+    ]
