@@ -1,0 +1,111 @@
+"""Above each kernel, one line of figures for each target."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from clwatch.lsp.texts import Text, Texts
+from clwatch.protocol import timing
+from clwatch.protocol.record import Record
+from clwatch.protocol.report import Kernel
+from clwatch.protocol.text import printable
+from clwatch.results import Result
+from clwatch.views import summary, words
+from clwatch.views.board import Entry
+
+_FLAGS = {"no_change": "writes nothing", "launch_changed": "launch changed", "busy": "busy device"}
+_STATES = {"partial": "working", "error": "failed"}
+
+
+class Shown(Record):
+    """A kernel as built for one target. Of several variants, one stands for all."""
+
+    name: str
+    entry: Entry
+    stale: str
+    """Why it is not of the latest save, if it is not."""
+    label: str
+    among: str = ""
+
+
+def shown(entries: Iterable[tuple[Entry, str]], *, hosts: bool) -> list[Shown]:
+    """From entries in order, each with why it is stale."""
+    groups: dict[tuple[str, ...], list[Shown]] = {}
+    for entry, stale in entries:
+        report = entry.result.report
+        for name in entry.good.kernels if entry.good else ():
+            group = groups.setdefault((report.root, report.program, name, report.target, report.host), [])
+            group.append(Shown(name, entry, stale, words.target(report, hosts=hosts)))
+    return [_representative(group) for group in groups.values()]
+
+
+def _representative(variants: list[Shown]) -> Shown:
+    if len(variants) == 1:
+        return variants[0]
+    by_key = {one.entry.result.key: one for one in variants}
+    rankings = summary.contests(one.entry.result for one in variants)
+    best = next(
+        (places[0] for contest, places in rankings.items() if contest.kernel == variants[0].name), None
+    )
+    if best and best.place:
+        chosen, which = by_key[best.label[0]], "joint fastest" if best.tied else "fastest"
+    else:
+        chosen, which = next((one for one in variants if one.entry.result.kernels), variants[0]), "one"
+    states = Counter(_STATES.get(one.entry.result.report.status) for one in variants)
+    others = "".join(f", {count} {state}" for state, count in states.items() if state)
+    return replace(chosen, among=f" ({which} of {len(variants)}{others})")
+
+
+def lenses(kernels: Sequence[Shown], text: Text, texts: Texts) -> Iterator[tuple[int, str, Shown]]:
+    """The line and title of each that belongs in this file."""
+    places: dict[tuple[str, str, str], Kernel] = {}  # not every compiler says where a kernel is
+    for one in kernels:
+        if one.entry.good and (kernel := one.entry.good.kernels[one.name]).file:
+            places.setdefault(_identity(one), kernel)
+    for one in kernels:
+        assert one.entry.good
+        result, own = one.entry.result, one.entry.good.kernels[one.name]
+        kernel = own if own.file else places.get(_identity(one), own)
+        if texts[kernel.file or f"{result.report.root}/{result.report.source}"] is text:
+            line = text.present((kernel.line or 1) - 1)
+            if not kernel.line or one.stale or not result.kernels:  # the line is from an earlier save
+                found = text.find(rf"\b{re.escape(one.name)}\s*\(", near=line)
+                line = line if found is None else found
+            yield line, printable(f"{one.label}{one.among}: {_figures(one, result)}"), one
+
+
+def _identity(one: Shown) -> tuple[str, str, str]:
+    return one.entry.result.report.root, one.entry.result.report.program, one.name
+
+
+def details(one: Shown) -> list[str]:
+    """What a lens has no room for."""
+    if one.stale or not (kernel := one.entry.result.kernels.get(one.name)):
+        return []
+    lines = [f"{launch}: {timing.describe(found)}" for launch, found in kernel.timings.items()]
+    lines += (f"{launch}: skipped: {why}" for launch, why in kernel.skipped.items())
+    lines += filter(None, [kernel.occupancy.advice if kernel.occupancy else None])
+    return [f"{one.label}: {line.removeprefix('default: ')}" for line in lines]
+
+
+def _figures(one: Shown, result: Result) -> str:
+    """Terse, since editors put all of a line's lenses side by side."""
+    if one.stale or not (kernel := result.kernels.get(one.name)):
+        return one.stale or ("building" if result.report.status == "partial" else "does not build")
+    registers, occupancy = words.registers(kernel), words.occupancy(kernel)
+    parts = [
+        f"{registers} regs" * (registers != words.UNKNOWN),
+        f"{words.spills(kernel)} spilled" * bool(kernel.spill_bytes),
+        f"occupancy {occupancy}" if kernel.occupancy else occupancy * (occupancy != words.UNKNOWN),
+    ]
+    for launch, found in kernel.timings.items():
+        said = ("" if launch == "default" else launch, timing.time_text(found))
+        verdict = "" if found.verdict == "first" and not found.wrong else words.verdict(found, brief=True)
+        changed = ["output changed"] * bool(found.differences and not found.wrong)
+        doubts = ", ".join((*changed, *(_FLAGS.get(flag, flag) for flag in found.flags)))
+        parts.append(" ".join(filter(None, (*said, verdict, doubts and f"({doubts})"))))
+    parts.append(f"{len(kernel.skipped)} skipped" * bool(kernel.skipped))
+    parts.append(_STATES.get(result.report.status, ""))
+    return ", ".join(filter(None, (*parts, words.change(kernel, brief=True)))) or "built"
