@@ -83,7 +83,7 @@ def test_running_out_of_memory_names_the_limit_and_costs_one_job(small, tmp_path
 
 
 def test_a_source_that_speaks_of_memory_gets_its_own_error(user, tmp_path):
-    source = 'kernel void k() { printf("LLVM ERROR: out of memory", MemoryError); }\n'
+    source = 'kernel void k() { printf("Cannot allocate memory", MemoryError); }\n'
     done = user.run("build", write(tmp_path / "p", {"k.cl": source}), "-t", "spirv", code=1)
     assert "undeclared identifier" in done.stderr and "memory_mib" not in done.stderr
 
