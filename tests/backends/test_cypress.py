@@ -40,7 +40,7 @@ def test_the_figures_are_those_of_the_object_file(worker, source):
 def test_images_fail_with_the_reason(worker):
     built = worker.build("cypress", SOURCES, sources=["edges.cl"])
     assert built.status == "error" and ("edges.cl", 13, 43) in places(built, "error")
-    assert b"libclc has no image functions" in built.files["build.log"]
+    assert b"lacks that image function" in built.files["build.log"]
 
 
 def test_a_library_that_clang_cannot_read_is_not_blamed_on_the_source(worker, tmp_path, monkeypatch):

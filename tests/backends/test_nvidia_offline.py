@@ -1,21 +1,22 @@
 """The `sm_*` targets, with the real clang, ptxas and nvdisasm."""
 
 import random
+import re
 
 import pytest
 
-from clwatchd.backends import clang, nvidia
+from clwatchd.backends import nvidia
 from clwatchd.backends.nvidia import cubin, ptxas, tools
-from support.nvidia import DATA, SOURCES, listing, places
+from support.nvidia import DATA, SOURCES, listing, needs_offline_nvidia, places
 from support.worker import Worker
+
+pytestmark = needs_offline_nvidia
 
 CALLS = (DATA / "h100" / "calls.ptx").read_bytes()
 
 
 @pytest.fixture(scope="module")
 def worker(tmp_path_factory):
-    if not (nvidia.locate() and clang.libclc("nvptx64--nvidiacl.bc")):
-        pytest.skip("needs the `nvidia` extra, clang-22 and libclc-22")
     with Worker(nvidia.locate()[0], tmp_path_factory.mktemp("nvidia")) as worker:
         yield worker
 
@@ -67,8 +68,29 @@ def test_native_functions_are_the_gpus_own(worker):
 def test_what_ptxas_refuses_points_at_the_source(worker):
     built = worker.build("sm_90", 'kernel void k(global int *p)\n{\n    asm volatile("bogus;");\n}')
     assert built.status == "error" and places(built, "error") == [("k.cl", 3, None)]
-    built = worker.build("sm_90", SOURCES, sources=["edges.cl"])
-    assert built.status == "error" and b"libclc has no image functions" in built.files["build.log"]
+    built = worker.build(
+        "sm_90", "kernel void k(global int *p, image2d_array_t a) { *p = get_image_width(a); }"
+    )
+    assert built.status == "error" and b"lacks that image function" in built.files["build.log"]
+
+
+def test_images_are_fetched_as_nvidias_compiler_fetches_them(worker):
+    def fetches(built):
+        return re.findall(r"(?m)^ +((?:TLD|TEX|TXQ)\S*)", listing(built, "edges"))
+
+    nvidias = worker.build("sm_90", {"k.ptx": (DATA / "h100" / "edges.ptx").read_bytes()}, language="ptx")
+    ours = worker.build("sm_90", SOURCES, sources=["edges.cl"])
+    assert sorted(fetches(ours)) == sorted(fetches(nvidias)) and len(fetches(ours)) >= 9
+
+
+@pytest.mark.parametrize("options", [(), ("-cl-opt-disable",)])
+def test_every_kind_of_image_access_builds(worker, options):
+    built = worker.build("sm_90", (DATA / "sampling.opencl").read_bytes(), options=options)
+    assert built.status == "ok" and "SUST" in listing(built, "writes") + listing(built, "integers")
+    ptx = built.files["program.ptx"].decode()
+    assert re.findall(r"\.param \.(\w+ref) reads_", ptx) == ["texref", "samplerref"]
+    assert "addr_mode_2 = wrap, filter_mode = linear }" in ptx
+    assert "addr_mode_2 = clamp_to_border, filter_mode = nearest, force_unnormalized_coords = 1 }" in ptx
 
 
 def test_edited_ptx_as_saved_on_windows(worker):

@@ -5,6 +5,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
+
+from clwatchd.backends import clang, nvidia
 
 DATA = Path(__file__).parents[1] / "data" / "nvidia"
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -13,6 +16,10 @@ SOURCES = {
     for path in [*EXAMPLES.glob("*.cl"), *EXAMPLES.glob("*.h"), *DATA.glob("*.cl")]
 }
 HEADER = "my dïr/sub/b ü.h"
+needs_offline_nvidia = pytest.mark.skipif(
+    not (nvidia.locate() and clang.libclc("nvptx64--nvidiacl.bc")),
+    reason="needs the `nvidia` extra, clang-22 and libclc-22",
+)
 
 _LAUNCH = """
 import os, pathlib, sys

@@ -8,7 +8,7 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.record import Record
@@ -41,6 +41,8 @@ class Machine(Record):
     output: tuple[str, ...] = ("-S",)
     substitutes: tuple[str, ...] = ()
     """Defines that stand in for built-ins which the libraries lack."""
+    completed: Callable[[bytes], bytes] = bytes
+    """Adds further built-ins to the IR, before it is optimised."""
 
 
 class Translated(Record):
@@ -103,9 +105,8 @@ def translate(program: str, machine: Machine, unit: Unit) -> Translated:
     )
     if not parsed.ok:
         return Translated(Build("error", parsed.log, added_options=machine.front_end))
-    lowered = tool.run(
-        *common, *_linking(machine.libraries), *machine.output, "-x", "ir", "-", stdin=_whole(parsed.output)
-    )
+    whole = machine.completed(_whole(parsed.output))
+    lowered = tool.run(*common, *_linking(machine.libraries), *machine.output, "-x", "ir", "-", stdin=whole)
     log = parsed.log + lowered.log.replace(_TWIN, "")
     if not lowered.ok:
         return Translated(Build("error", log, added_options=machine.front_end))
@@ -116,7 +117,7 @@ def translate(program: str, machine: Machine, unit: Unit) -> Translated:
 def absent_builtins(log: str) -> str:
     """A line for the log, where the name of a function that the compiler missed would puzzle the user."""
     if re.search(r"__translate_sampler|\d(?:read|write|get)_image", log):
-        return "note: libclc has no image functions for this target\n"
+        return "note: this target lacks that image function\n"
     return "note: libclc has no printf for this target\n" if re.search(r"function '?printf", log) else ""
 
 

@@ -12,11 +12,14 @@ from clwatch.protocol.target import Target
 from clwatchd.analysis.ptx import Module
 from clwatchd.backends import clang, tool
 from clwatchd.backends.interface import Build, Unit, file_identity
-from clwatchd.backends.nvidia import cubin, lowering, ptxas, tools
+from clwatchd.backends.nvidia import cubin, images, lowering, ptxas, tools
 
 _TRIPLE = ("-target", "nvptx64-unknown-nvidiacl")
 # What NVIDIA's compiler defines, and the keyword that it takes.
-_FRONT_END = ("-D__OPENCL_VERSION__=300", "-Dasm=__asm__")
+_FRONT_END = (
+    *("-D__OPENCL_VERSION__=300", "-D__IMAGE_SUPPORT__=1", "-Dasm=__asm__"),
+    *("-Xclang", "-cl-ext=+__opencl_c_images,+__opencl_c_3d_image_writes,+cl_khr_3d_image_writes"),
+)
 # libclc leaves these to the code generator, which has only the GPU's own 2^x and log2.
 _NATIVE = (
     "-Dnative_exp(x)=native_exp2((x)*M_LOG2E_F)",
@@ -67,7 +70,9 @@ class Offline:
             if made.build.status == "error":
                 yield made.build
             else:
-                yield from self._assemble(unit, made.build, _with_required_sizes(made.code, made.build))
+                kernels = {name: kernel.figures for name, kernel in made.build.kernels.items()}
+                ptx = images.with_references(_with_required_sizes(made.code, made.build), kernels)
+                yield from self._assemble(unit, made.build, ptx)
         elif unit.language == "binary" and cubin.is_cubin(unit.text):
             yield from _of_cubin(unit)
         elif unit.language in ("ptx", "binary"):
@@ -105,7 +110,9 @@ class Offline:
         if target.name not in self._machines:
             # Asking for no version of PTX gives the oldest that has the chip, whichever CUDA is installed.
             arguments = (*_TRIPLE, f"-march={self._chip(self._clang, target)}", "--cuda-feature=-ptx42")
-            machine = clang.Machine(arguments, _FRONT_END, (self._libclc, self._libdevice))
+            machine = clang.Machine(
+                arguments, _FRONT_END, (self._libclc, self._libdevice), completed=images.with_functions
+            )
             if int(clang.version(self._clang).partition(".")[0]) >= _FIRST_WITH_LOG2:
                 log2 = ("-mllvm", "-nvptx-approx-log2f32")
                 machine = replace(machine, arguments=(*arguments, *log2), substitutes=_NATIVE)
