@@ -83,6 +83,15 @@ def test_an_undefined_function_is_named(build):
     assert built.status == "error" and "'absent'" in built.diagnostics[0].message
 
 
+def test_a_kernel_with_no_argument_leaves_the_others_described(build, run):
+    built = build(
+        "kernel void none(void) {}\nkernel void bare() {}\nkernel void k(global int *p) { *p = 7; }"
+    )
+    assert built.status == "ok" and built.kernels["none"].arguments == built.kernels["bare"].arguments == ()
+    assert [(one.name, one.type) for one in built.kernels["k"].arguments] == [("p", "int*")]
+    assert run(built, "k", "1", "1", np.zeros(1, np.int32)).tolist() == [7]
+
+
 def test_defines_with_spaces_reach_the_kernel(build, run):
     source = "kernel void k(global int *p) { int a[] = LIST; p[0] = a[1] * SUM + sizeof(TEXT); }"
     built = build(source, defines={"LIST": "{ 1, 20, 3 }", "SUM": "(1 + 2)", "TEXT": '"a  b"'})

@@ -27,6 +27,9 @@ _SOURCE_FAULTS = (
 )
 # Asked for argument info, NVIDIA's compiler writes PTX that it cannot read if a kernel has no argument.
 _ARGUMENT_INFO_FAULT = "Parsing error near '}'"
+_NO_ARGUMENTS = (
+    "the driver does not tell them; NVIDIA's does not where a kernel calls one that has no argument"
+)
 _WARM_UP = b"kernel void warm(global float *x) { x[get_global_id(0)] = sqrt(x[0]); }\n"
 
 
@@ -89,17 +92,22 @@ class Driver:
         """All that the API tells but the binary, which can take long."""
         device = self.open(unit.target)[1]
         told = queries.kernels(program, device)
+        missing = {}
         if unit.language in ("opencl", "clcpp") and any(one.arguments is None for one in told.values()):
             told = self._with_arguments(unit, told)
+            if any(one.arguments is None for one in told.values()):
+                missing["arguments"] = _NO_ARGUMENTS
         kernels = {name: Compiled(figures, None) for name, figures in told.items()}
-        return Build("ok", queries.log(program, device), kernels, added_options=self._vendor.OPTIONS)
+        return Build(
+            "ok", queries.log(program, device), kernels, {}, missing, added_options=self._vendor.OPTIONS
+        )
 
     def _with_arguments(self, unit: Unit, kernels: dict[str, Kernel]) -> dict[str, Kernel]:
         """After `_ARGUMENT_INFO_FAULT`: asks a second build, in which every kernel has an argument."""
         bare = [name for name, kernel in kernels.items() if kernel.arguments == ()]
         if not bare:
             return kernels
-        padding = "".join(f"#define {name}(none) {name}(int clwatch_unused)\n" for name in bare)
+        padding = "".join(f"#define {name}(clwatch_void) {name}(int clwatch_unused)\n" for name in bare)
         try:
             program = self._program(replace(unit, text=padding.encode() + unit.text))
         except RefusedError:  # another kernel calls one of them
