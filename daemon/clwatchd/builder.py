@@ -1,6 +1,7 @@
 """Gets one build done: from the cache, from a worker that is already at it, or from a free one."""
 
 import asyncio
+import sys
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 
@@ -10,6 +11,7 @@ from clwatch.protocol.record import digest
 from clwatch.protocol.report import Diagnostic
 from clwatchd.backends.interface import Toolchain
 from clwatchd.plan import Inputs
+from clwatchd.precedents import Precedent, Precedents
 from clwatchd.scheduler import BACKGROUND, Scheduler, Ticket
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.cache import Result
@@ -57,6 +59,7 @@ class Builder:
         self._owner, self._store, self._pool, self._scheduler = owner, store, pool, scheduler
         self._flights: dict[str, _Flight] = {}
         self._warming: dict[Toolchain, asyncio.Task[None]] = {}
+        self._precedents = Precedents(store)
         self.builds = self.cache_hits = 0
 
     async def stages(
@@ -65,6 +68,7 @@ class Builder:
         """The last is not `partial`. Trouble that may pass is raised, as ClwatchError or OSError."""
         if result := self._store.cache.get(inputs):
             self.cache_hits += 1
+            self._precedents.of(inputs).follow(inputs, result)
             yield result
             return
         await supply(inputs.files.values())
@@ -105,12 +109,15 @@ class Builder:
     async def _fly(
         self, flight: _Flight, inputs: Inputs, toolchain: Toolchain, ticket: Ticket, timeout: float
     ) -> None:
-        async with self._scheduler.core(ticket):
+        precedent, crew = self._precedents.of(inputs), Crew(self._owner, toolchain, "build")
+        # Of a new batch the longest go first, so that no core ends it alone. An edit keeps the plan's order.
+        sizes = (self._store.blobs.size(inputs.files[source]) for source in inputs.recipe.sources)
+        async with self._scheduler.core(ticket, sys.maxsize if precedent.built else sum(sizes)):
             flight.started = time.monotonic()
             self.builds += 1
             try:
-                async with self._pool.borrow(Crew(self._owner, toolchain, "build")) as worker:
-                    await self._compile(worker, flight, inputs, timeout)
+                async with self._pool.borrow(crew, prefer=precedent.worker) as worker:
+                    await self._compile(worker, flight, inputs, precedent, timeout)
             except WorkerError as error:
                 if isinstance(error, Gave) or (isinstance(error, Died) and error.killed):
                     raise ClwatchError(
@@ -119,9 +126,14 @@ class Builder:
                 advice = "; if it needs longer, raise `timeouts.build`" if isinstance(error, Silent) else ""
                 message = f"the compiler {error}{advice}"
                 flight.advance(failure(inputs, message))
+            finally:
+                precedent.save_notes()
 
-    async def _compile(self, worker: Worker, flight: _Flight, inputs: Inputs, timeout: float) -> None:
-        worker.send(build_job(inputs, self._store.blobs, worker))
+    async def _compile(
+        self, worker: Worker, flight: _Flight, inputs: Inputs, precedent: Precedent, timeout: float
+    ) -> None:
+        held = worker.staged
+        worker.send(precedent.informed(build_job(inputs, self._store.blobs, worker), worker, held))
         while not flight.latest or flight.latest.status == "partial":
             built = await worker.receive(Built, timeout)
             files = {name: self._store.blobs.put(content) for name, content in built.files.items()}
@@ -135,7 +147,10 @@ class Builder:
                 built.read,
             )
             flight.advance(result)
+            precedent.take_notes(built)
         worker.warm = True
+        if flight.passengers:  # or nobody has seen it
+            precedent.follow(inputs, flight.latest)
         await asyncio.sleep(0)  # those who wait hear first
         if inputs.recipe.target in worker.ready.targets:  # or the toolchain was replaced under us
             self._store.cache.put(inputs, flight.latest)
