@@ -45,7 +45,8 @@ def launched_listing(
     versions = [(name, data) for name in names for data in own_objects(folder, kernel, name).values()]
     if len(versions) != 1:
         return None
-    folder.touch()
+    (folder / ".used").mkdir()  # renews the folder's time, which a confined worker may not set
+    (folder / ".used").rmdir()
     compiler.cache.trim()
     version, data = versions[0]
     found, size = SharedObject(data), _local_size(version)
