@@ -3,7 +3,7 @@ import random
 import pytest
 
 from clwatchd.analysis.constants import Constants
-from support.nvidia import SOURCES
+from support.programs import SOURCES
 
 SPILLS = """\
 kernel __attribute__((amdgpu_num_vgpr(24))) void k(global float *p, int n) {

@@ -12,7 +12,7 @@ from clwatch.protocol.analysis import Occupancy
 from clwatch.protocol.report import Kernel
 from clwatchd.analysis import chips
 from clwatchd.analysis.occupancy import curve, occupancy
-from support.nvidia import DATA
+from support.programs import DATA
 
 
 def kernel(vector, local=0, scalar=None, **others):

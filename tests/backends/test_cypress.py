@@ -9,7 +9,7 @@ from elftools.elf.elffile import ELFFile
 
 from clwatch.protocol.errors import UnavailableError
 from clwatchd.backends import clang, cypress
-from support.nvidia import SOURCES, listing, places
+from support.programs import SOURCES, listing, places
 from support.worker import Worker
 
 

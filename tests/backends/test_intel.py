@@ -12,7 +12,8 @@ from clwatchd.analysis import xe
 from clwatchd.analysis.listing import Instruction
 from clwatchd.backends import intel
 from clwatchd.backends.intel import binary, iga
-from support.nvidia import DATA, EXAMPLES, SOURCES, listing
+from support.programs import DATA, SOURCES, listing
+from support.user import EXAMPLES
 from support.worker import Worker
 
 needs_ocloc = pytest.mark.skipif(not shutil.which("ocloc"), reason="needs intel-opencl-icd")

@@ -7,7 +7,7 @@ import pytest
 
 from clwatchd.backends import opencl
 from clwatchd.backends.nvidia import cubin, ptxas, tools
-from support.nvidia import HEADER, SOURCES, launch, listing, nested, places
+from support.programs import HEADER, SOURCES, launch, listing, nested, places
 from support.worker import Worker
 
 pytestmark = pytest.mark.gpu

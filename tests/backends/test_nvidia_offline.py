@@ -7,7 +7,8 @@ import pytest
 
 from clwatchd.backends import nvidia
 from clwatchd.backends.nvidia import cubin, ptxas, tools
-from support.nvidia import DATA, SOURCES, listing, needs_offline_nvidia, places
+from support.nvidia import needs_offline_nvidia
+from support.programs import DATA, SOURCES, listing, places
 from support.worker import Worker
 
 pytestmark = needs_offline_nvidia

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from clwatchd.analysis import ptx, sass
 from clwatchd.analysis.listing import Instruction
 from clwatchd.backends.nvidia import cubin
-from support.nvidia import DATA
+from support.programs import DATA
 
 SASS = """\
 \t.section\t.text.k,"ax",@progbits

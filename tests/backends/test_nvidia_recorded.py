@@ -15,7 +15,7 @@ from clwatchd.backends.opencl import nvidia
 from clwatchd.backends.opencl.vendor import RefusedError
 from clwatchd.workers.jobs import Recipe, Tree
 from clwatchd.workers.staging import Stage
-from support.nvidia import DATA, HEADER, nested
+from support.programs import DATA, HEADER, nested
 
 H100 = Target("h100", "gpu", "nvidia", "", "", "driver 580")
 

@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from clwatchd.backends import OFFLINE, backend
-from support.nvidia import HEADER, SOURCES, listing, nested, places
+from support.programs import HEADER, SOURCES, listing, nested, places
 from support.worker import Worker
 
 TARGETS = {"sm_90": "nvidia", "intel-dg2": "intel", "spirv": "spirv", "cypress": "cypress"}

@@ -9,7 +9,7 @@ import pytest
 from clwatchd.backends import opencl
 from clwatchd.backends.interface import Toolchain
 from clwatchd.backends.opencl import devices, icd
-from support.nvidia import SOURCES, places
+from support.programs import SOURCES, places
 from support.worker import Worker
 
 

@@ -13,7 +13,7 @@ from clwatchd.backends.interface import Build, Compiled, Unit
 from clwatchd.backends.opencl import amd, intel
 from clwatchd.backends.opencl.vendor import RefusedError
 from clwatchd.toolchain import find_tool
-from support.nvidia import SOURCES
+from support.programs import SOURCES
 from support.worker import Worker
 
 RADEON = Target("amd-radeon", "gpu", "amd", "gfx1100", "AMD", "")

@@ -13,7 +13,7 @@ from clwatchd.backends import opencl
 from clwatchd.backends.interface import Toolchain
 from clwatchd.backends.opencl.pocl import container, shared_object
 from clwatchd.backends.opencl.pocl.shared_object import SharedObject
-from support.nvidia import HEADER, SOURCES, launch, listing, nested, places
+from support.programs import HEADER, SOURCES, launch, listing, nested, places
 from support.worker import Worker
 
 SAXPY = SOURCES["saxpy.cl"].decode()

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from support.nvidia import SOURCES
+from support.programs import SOURCES
 
 SCRIPT = """
 import pathlib, sys

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from clwatchd import toolchain
 from clwatchd.analysis.spirv import mended
 from clwatchd.backends import spirv
-from support.nvidia import SOURCES, launch, listing
+from support.programs import SOURCES, launch, listing
 from support.worker import Worker
 
 

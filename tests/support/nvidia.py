@@ -1,73 +1,10 @@
-"""What the tests of NVIDIA's and the other offline targets share."""
+"""What the tests of NVIDIA's targets share."""
 
-import subprocess
-import sys
-from pathlib import Path
-
-import numpy as np
 import pytest
 
 from clwatchd.backends import clang, nvidia
 
-DATA = Path(__file__).parents[1] / "data" / "nvidia"
-EXAMPLES = Path(__file__).parents[2] / "examples"
-SOURCES = {
-    path.name: path.read_bytes()
-    for path in [*EXAMPLES.glob("*.cl"), *EXAMPLES.glob("*.h"), *DATA.glob("*.cl")]
-}
-HEADER = "my dïr/sub/b ü.h"
 needs_offline_nvidia = pytest.mark.skipif(
     not (nvidia.locate() and clang.libclc("nvptx64--nvidiacl.bc")),
     reason="needs the `nvidia` extra, clang-22 and libclc-22",
 )
-
-_LAUNCH = """
-import os, pathlib, sys
-from clwatchd.analysis.spirv import is_spirv
-from clwatchd.backends.opencl import icd
-library, folder, name, total, group = sys.argv[1:]
-folder = pathlib.Path(folder)
-icd.select(library, folder)
-os.environ["XDG_CACHE_HOME"] = str(folder)
-import numpy as np, pyopencl as cl
-device = cl.get_platforms()[0].get_devices()[0]
-context = cl.Context([device])
-queue = cl.CommandQueue(context)
-binary = (folder / "program.bin").read_bytes()
-program = cl.Program(context, binary) if is_spirv(binary) else cl.Program(context, [device], [binary])
-kernel = cl.Kernel(program.build(), name)
-arrays = list(np.load(folder / "arguments.npz").values())
-def argument(array):
-    if array.dtype == bool:
-        return cl.LocalMemory(array.size)
-    return cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) if array.ndim else array[()]
-arguments = [argument(array) for array in arrays]
-kernel(queue, *(tuple(map(int, size.split("x"))) for size in (total, group)), *arguments)
-cl.enqueue_copy(queue, arrays[0], arguments[0])
-np.save(folder / "result.npy", arrays[0])
-"""
-
-
-def nested(header):
-    """A program in a folder with a space and accents in its name, whose innermost header is `header`."""
-    return {
-        "my dïr/k é.cl": '#include "sub/a.h"\nkernel void k(global int*p){\n p[0]=f(p[1])+V;\n}\n',
-        "my dïr/sub/a.h": '// x\n#include "b ü.h"\n',
-        HEADER: header,
-    }
-
-
-def places(built, severity):
-    return [(d.file, d.line, d.column) for d in built.diagnostics if d.severity == severity]
-
-
-def listing(built, kernel):
-    return built.files[built.kernels[kernel].listing].decode()
-
-
-def launch(library, folder, binary, kernel, total, group, *arguments):
-    """Runs `binary` in a plain host program and returns the first buffer. Booleans stand for local memory."""
-    (folder / "program.bin").write_bytes(binary)
-    np.savez(folder / "arguments.npz", *arguments)
-    subprocess.run([sys.executable, "-c", _LAUNCH, library, folder, kernel, total, group], check=True)
-    return np.load(folder / "result.npy")

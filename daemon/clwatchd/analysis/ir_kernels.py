@@ -4,14 +4,21 @@ import posixpath
 import re
 from typing import Any
 
+from clwatch.protocol.record import Record
 from clwatch.protocol.report import Argument, Kernel
 
-_DEFINITION = re.compile(rb'(?m)^define [^@\n]*\b\w+_kernel [^@\n]*@("[^"]*"|[\w.$-]+)(.*)')
-_NODE = re.compile(rb"(?m)^!(\d+) = (?:distinct )?(!(?:DISubprogram|DIFile|\{).*)")
+_DEFINITION = re.compile(rb'\ndefine [^@\n]*\b\w+_kernel [^@\n]*@("[^"]*"|[\w.$-]+)(.*)')
+_NODE = re.compile(rb"\n!(\d+) = (?:distinct )?(!(?:DISubprogram|DIFile|\{).*)")
 _ITEM = re.compile(rb'!"([^"]*)"|i32 (\d+)')
 # The metadata numbers address spaces as SPIR does, whatever the target.
 _SPACES: dict[str, Any] = {"1": "global", "2": "constant", "3": "local"}
 _ACCESS: dict[str, Any] = {name: name for name in ("read_only", "write_only", "read_write")}
+
+
+class Definition(Record):
+    file: str | None
+    line: int | None
+    takes_images: bool = False
 
 
 def kernels(ir: bytes) -> dict[str, Kernel]:
@@ -19,12 +26,31 @@ def kernels(ir: bytes) -> dict[str, Kernel]:
     return {_text(name): _kernel(rest, nodes) for name, rest in _DEFINITION.findall(ir)}
 
 
-def _kernel(definition: bytes, nodes: dict[bytes, bytes]) -> Kernel:
-    def node(key: bytes, text: bytes = definition) -> bytes:
-        return nodes.get(_field(key + rb" !(\d+)", text), b"")
+def definitions(ir: bytes) -> dict[str, Definition]:
+    """Where each kernel is in its source, by the debug information."""
+    nodes = dict(_NODE.findall(ir))
+    return {_text(name): _definition(rest, nodes) for name, rest in _DEFINITION.findall(ir)}
 
+
+def own_definitions(ir: bytes, file: str) -> dict[str, Definition]:
+    """Where each kernel is in this very text."""
+    matches = enumerate((_DEFINITION.match(b"\n" + row) for row in ir.split(b"\n")), 1)
+    return {_text(match[1]): Definition(file, number) for number, match in matches if match}
+
+
+def _definition(definition: bytes, nodes: dict[bytes, bytes]) -> Definition:
+    function = _node(b"!dbg", definition, nodes)
+    file = _text(_field(rb'filename: "([^"]*)"', _node(b" file:", function, nodes)))
+    return Definition(
+        posixpath.normpath(file) if file else None,
+        int(_field(rb" line: (\d+)", function) or 0) or None,
+        bool(re.search(rb'"image[123]d\w*_t"', _node(b"!kernel_arg_base_type", definition, nodes))),
+    )
+
+
+def _kernel(definition: bytes, nodes: dict[bytes, bytes]) -> Kernel:
     def items(key: bytes) -> list[str]:
-        return [_text(string or number) for string, number in _ITEM.findall(node(key))]
+        return [_text(string or number) for string, number in _ITEM.findall(_node(key, definition, nodes))]
 
     columns = (b"name", b"type", b"addr_space", b"access_qual", b"type_qual")
     arguments = tuple(
@@ -36,14 +62,14 @@ def _kernel(definition: bytes, nodes: dict[bytes, bytes]) -> Kernel:
         )
     )
     x, y, z = map(int, items(b"!reqd_work_group_size") or "000")
-    function = node(b"!dbg")
-    file = _text(_field(rb'filename: "([^"]*)"', node(b" file:", function)))
+    place = _definition(definition, nodes)
     return Kernel(
-        required_work_group=(x, y, z) if x else None,
-        arguments=arguments,
-        file=posixpath.normpath(file) if file else None,
-        line=int(_field(rb" line: (\d+)", function) or 0) or None,
+        required_work_group=(x, y, z) if x else None, arguments=arguments, file=place.file, line=place.line
     )
+
+
+def _node(key: bytes, text: bytes, nodes: dict[bytes, bytes]) -> bytes:
+    return nodes.get(_field(key + rb" !(\d+)", text), b"")
 
 
 def _field(pattern: bytes, text: bytes) -> bytes:

@@ -1,7 +1,5 @@
 """Turns a back end's build into the figures, diagnostics and files that are published."""
 
-import os
-import re
 import shlex
 import traceback
 from collections.abc import Iterator
@@ -21,11 +19,11 @@ from clwatchd.analysis.findings import ConstantsOn, findings
 from clwatchd.analysis.listing import Listing, SourceLine, instruction_lines, render
 from clwatchd.analysis.occupancy import occupancy
 from clwatchd.analysis.summary import summarize
+from clwatchd.backends import headers
 from clwatchd.backends.interface import Build, Unit
 from clwatchd.workers.jobs import Built
 
 _ANALYSED_AT_ONCE = 250  # instructions, which take about a millisecond: less than a stage of their own
-_INCLUDE = re.compile(rb'(?m)^[ \t]*#[ \t]*include\b[ \t]*(?:["<]([^">\n\0]*))?')
 
 
 def stages(unit: Unit, build: Build, source_line: SourceLine) -> Iterator[Built]:
@@ -106,26 +104,12 @@ def _fault(kernel: str, error: Exception) -> str:
 def _constants_on(unit: Unit, source_line: SourceLine) -> ConstantsOn:
     @cache
     def constants() -> Constants | None:  # few programs come to need this
-        texts = _all_source(unit) if unit.language in ("opencl", "clcpp") else None
-        return Constants(text.decode(errors="replace") for text in texts) if texts else None
+        if unit.language in ("opencl", "clcpp"):
+            with suppress(headers.ComputedInclude):
+                return Constants([text.decode(errors="replace") for text in headers.texts(unit)])
+        return None
 
     return lambda file, line: known.on(source_line(file, line) or "") if (known := constants()) else []
-
-
-def _all_source(unit: Unit) -> list[bytes] | None:
-    """The program and every header that it may include. None if it computes the name of one."""
-    sources, seen = [(Path(), unit.text)], set()
-    for folder, text in sources:  # which grows as headers are met
-        for name in _INCLUDE.findall(text):
-            if not name:
-                return None
-            for path in (base / os.fsdecode(name) for base in (folder, *map(Path, unit.include_dirs))):
-                # The compiler has read what it needed, so what cannot be opened was not included.
-                with suppress(OSError):
-                    if path.is_file() and (real := path.resolve()) not in seen:
-                        seen.add(real)
-                        sources.append((real.parent, real.read_bytes()))
-    return [text for _, text in sources]
 
 
 def _diagnostics(unit: Unit, build: Build, log: str) -> tuple[Diagnostic, ...]:

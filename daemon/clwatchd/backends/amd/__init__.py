@@ -1,11 +1,10 @@
 """AMD GPUs with no GPU: compiles through comgr, as AMD's OpenCL driver does."""
 
 import os
-import shutil
-import subprocess
 from pathlib import Path
 
 from clwatchd import toolchain as embedded
+from clwatchd.backends import loader
 from clwatchd.backends.amd import chips
 from clwatchd.backends.interface import Compiler, Toolchain
 
@@ -22,7 +21,8 @@ def claims(name: str) -> bool:
 
 def locate() -> list[Toolchain]:
     folders = [root / lib for root in rocm_roots() for lib in ("lib", "lib64")]
-    candidates = [*(folder / name for folder in folders for name in _LIBRARIES), *_known_to_the_loader()]
+    candidates = [folder / name for folder in folders for name in _LIBRARIES]
+    candidates += (Path(path) for name in _LIBRARIES for path in loader.known_paths(name))
     libraries = dict.fromkeys(path.resolve() for path in candidates if path.is_file())
     found = [Toolchain("amd", str(path), "system", _readable(path)) for path in libraries]
     if prefix := embedded.installed():
@@ -44,12 +44,3 @@ def _readable(library: Path) -> tuple[str, ...]:
     """Its own folder, and those with ROCm's LLVM. Never their parent, which may be someone's home."""
     folders = (library.parent, *(library.parent.parent / name for name in ("lib", "llvm")))
     return tuple(dict.fromkeys(str(folder) for folder in folders if folder.is_dir()))
-
-
-def _known_to_the_loader() -> list[Path]:
-    ldconfig = shutil.which("ldconfig", path=f"/sbin:/usr/sbin:{os.defpath}")
-    if not ldconfig:
-        return []
-    cache = os.fsdecode(subprocess.run([ldconfig, "-p"], capture_output=True, check=False).stdout)
-    entries = (line.strip() for line in cache.splitlines())
-    return [Path(entry.partition(" => ")[2]) for entry in entries if entry.startswith(_LIBRARIES)]

@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from clwatchd.analysis import amdgcn
+from clwatchd.analysis import amdgcn, ir_kernels
 from clwatchd.analysis.listing import Listing
 from clwatchd.backends.amd import chips, code_object, ir, source
 from clwatchd.backends.amd.elf import CodeObject
@@ -28,7 +28,7 @@ def from_ir(steps: Steps, unit: Unit, libraries: Libraries) -> Build:
     text = _text(steps, unit)
     _check_target(steps, _IR_TARGET.search(text))
     steps.verify(text)
-    places = {name: ir.Definition(unit.source, line) for name, line in ir.kernel_lines(text).items()}
+    places = ir_kernels.own_definitions(text, unit.source)
     needed = ir.undefined_functions(text)
     library = libraries.covering(needed, steps.processor, steps.options.front_end) if needed else None
     build = source.finish(steps, text, steps.generate(text, library), places)

@@ -1,25 +1,15 @@
 """The little that is read from, and changed in, the LLVM IR that clang prints."""
 
-import posixpath
 import re
 import shlex
 from collections.abc import Sequence
 
-from clwatch.protocol.record import Record
-
 _NAME = rb'@("[^"]*"|[\w.$-]+)'
-_KERNEL = re.compile(rb"\ndefine [^@\n]*amdgpu_kernel [^@\n]*" + _NAME + rb"([^\n]*)")
 _KERNEL_CALL = re.compile(rb"(\n  (?:\w+ )?call amdgpu_kernel [^\n]*\))")
 _DEFINED = re.compile(rb"\ndefine [^@\n]*" + _NAME)
 _DECLARED = re.compile(rb"\ndeclare [^@\n]*@(?!llvm\.)([\w.$]+)\(")
 _OPTIONS = b"; clBuildProgram options: "
 _MAIN_FILE = re.compile(rb'\nsource_filename = ("[^"]*")')
-
-
-class Definition(Record):
-    file: str | None
-    line: int | None
-    takes_images: bool = False
 
 
 def renamed(text: bytes, source: str) -> bytes:
@@ -66,36 +56,3 @@ def functions_from_outside(text: bytes, assembly: bytes) -> int:
     """How many of the assembly's functions the IR does not define."""
     emitted = re.findall(rb"\n\t\.type\t([^\n]+),@function", assembly)
     return len(set(emitted).difference(_DEFINED.findall(text)))
-
-
-def kernel_lines(text: bytes) -> dict[str, int]:
-    """Where each kernel is in this very text."""
-    rows = enumerate(text.split(b"\n"), 1)
-    return {_unquoted(match[1]): number for number, row in rows if (match := _KERNEL.match(b"\n" + row))}
-
-
-def definitions(text: bytes) -> dict[str, Definition]:
-    """Where each kernel is, by its debug information."""
-    nodes = dict(re.findall(rb"\n!(\d+) = (?:distinct )?(!(?:DISubprogram|DIFile|\{!\")[^\n]*)", text))
-
-    def field(pattern: bytes, node: bytes) -> bytes:
-        return match[1] if (match := re.search(pattern, node)) else b""
-
-    found = {}
-    for name, rest in _KERNEL.findall(text):
-        function = nodes.get(field(rb"!dbg !(\d+)", rest), b"")
-        file = field(rb'filename: ("[^"]*")', nodes.get(field(rb" file: !(\d+)", function), b""))
-        types = nodes.get(field(rb"!kernel_arg_base_type !(\d+)", rest), b"")
-        found[_unquoted(name)] = Definition(
-            posixpath.normpath(_unquoted(file)) if file else None,
-            int(field(rb" line: (\d+)", function) or 0) or None,
-            bool(re.search(rb'"image[123]d\w*_t"', types)),
-        )
-    return found
-
-
-def _unquoted(name: bytes) -> str:
-    plain = re.sub(
-        rb"\\([0-9A-F]{2}|\\)", lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), name.strip(b'"')
-    )
-    return plain.decode(errors="replace")

@@ -4,27 +4,25 @@ PoCL reads all of clang's `opencl-c.h` twice for each build, which is nine tenth
 for a small kernel. A function that is named keeps all its overloads, so the IR is the same.
 """
 
-import os
 import re
 from collections import defaultdict
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatchd.backends.headers import ComputedInclude, spliced, texts
 from clwatchd.backends.interface import Unit
 
 _GUARD = b"_OPENCL_H_"
-_CONTINUATION = re.compile(rb"\\[ \t\r]*\n")
 _COMMENT = re.compile(rb"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _DECLARATION = re.compile(rb"[\w *]*__ovld[\w *]*?(\w+) ?\([^()]*\);\s*")
 _WORD = re.compile(rb"(?:_cl_)?(\w+)")
-_INCLUDE = re.compile(rb'#(?:\s|/\*.*?\*/)*(?:include|import)\w*[ \t]*(?:["<]([^">\n\0]+))?')
 _SCANNED_BYTES = 1 << 20  # beyond this, looking for names costs what it saves
 
 
 class Declarations:
     def __init__(self, headers: Path) -> None:
-        text = _CONTINUATION.sub(b"", (headers / "opencl-c.h").read_bytes())
+        text = spliced((headers / "opencl-c.h").read_bytes())
         self._lines = _COMMENT.sub(b" ", text).splitlines(keepends=True)
         self._always: list[int] = []
         self._by_name: dict[bytes, list[int]] = defaultdict(list)
@@ -48,20 +46,13 @@ class Declarations:
 
 def _words(unit: Unit) -> set[bytes] | None:
     """Of the program and of every header that it may include."""
-    sources, seen, size = [(Path(), unit.text)], set(), 0
-    words: set[bytes] = set()
-    for folder, text in sources:  # which grows as headers are met
-        text = _CONTINUATION.sub(b"", text)
-        size += len(text)
-        if size > _SCANNED_BYTES or b"##" in text or b"%:" in text or b"??" in text:
-            return None
-        words.update(_WORD.findall(text))
-        for name in _INCLUDE.findall(text):
-            if not name:
+    size, words = 0, set[bytes]()
+    try:
+        for text in map(spliced, texts(unit)):
+            size += len(text)
+            if size > _SCANNED_BYTES or b"##" in text or b"%:" in text or b"??" in text:
                 return None
-            for base in (folder, *map(Path, unit.include_dirs)):
-                path = base / os.fsdecode(name)
-                if os.path.isfile(path) and (real := path.resolve()) not in seen:
-                    seen.add(real)
-                    sources.append((real.parent, real.read_bytes()))
+            words.update(_WORD.findall(text))
+    except ComputedInclude:
+        return None
     return words

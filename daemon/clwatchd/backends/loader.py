@@ -1,0 +1,24 @@
+"""The libraries that the dynamic linker knows by name."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+
+_CACHE = "/etc/ld.so.cache"
+
+
+def known_paths(name: str) -> list[str]:
+    """Without the 32-bit twins that NVIDIA's packages bring."""
+    return _libraries(os.stat(_CACHE).st_mtime_ns if os.path.exists(_CACHE) else None).get(name, [])
+
+
+@functools.lru_cache(maxsize=1)
+def _libraries(stamp: int | None) -> dict[str, list[str]]:
+    ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin")
+    text = os.fsdecode(subprocess.run([ldconfig, "-p"], capture_output=True).stdout) if ldconfig else ""
+    libraries: dict[str, list[str]] = {}
+    for name, path in re.findall(r"(?m)^\t(\S+) \([^)]*64[^)]*\) => (.+)$", text):
+        libraries.setdefault(name, []).append(path)
+    return libraries
