@@ -58,7 +58,7 @@ ATTEMPTS = {
     "chmod": "CALL(90, FILE, 0777)",
     "chmod the toolchain": "CALL(91, CALL(2, LIBRARY, 0), 0777)",
     "chown": "CALL(92, FILE, -1, -1)",
-    "set a file's times": "CALL(280, -100, FILE, zeros, 0)",
+    "set a file's times": "CALL(280, -100, FILE)",
     "watch a folder": "CALL(254, CALL(253), FOLDER, 0x100)",
     "connect by TCP": "CALL(42, CALL(41, 2, 1), TCP, 16)",
     "send by UDP": 'CALL(44, CALL(41, 2, 2), "x", 1, 0, (long)UDP, 16)',
@@ -191,8 +191,8 @@ def test_without_confinement_the_same_attempts_succeed(open_lab):
 
 
 def test_a_host_that_cannot_confine_refuses_other_people_and_says_why(open_lab, tmp_path):
-    done = open_lab.build(project(tmp_path, ""), "lab", code=None)
-    assert done.returncode and not list(tmp_path.rglob("program.bin"))
+    done = open_lab.build(project(tmp_path, ""), "lab", code=3)
+    assert not list(tmp_path.rglob("program.bin"))
     assert "takes no jobs from others" in done.stderr and "Landlock" in done.stderr
 
 

@@ -2,7 +2,7 @@
 
 A list of what is allowed also covers the calls of kernels to come. Left out on purpose, as Landlock does not
 govern them or only on new kernels: sockets, io_uring, System V and POSIX IPC, keyrings, changes to a file's
-mode, owner or attributes, whatever names another process, and leaving the process group.
+mode, owner, times or attributes, whatever names another process, and leaving the process group.
 """
 
 import errno
@@ -102,7 +102,6 @@ def _allowed(gpus: bool, nvidia: bool) -> Iterator[tuple[str, *tuple[Condition, 
     yield from (("fcntl", (1, _INT, command)) for command in _FCNTLS)
     yield from (("ioctl", (1, _INT, request)) for request in _IOCTLS)
     yield "fallocate", (1, _INT, 0)  # other modes pass the limit on a file's size
-    yield "utimensat", (2, _ALL, 0)  # only to the present time: PoCL's cache is trimmed by last use
     yield "clone", (0, _NEW_NAMESPACES | _CLONE_PARENT, 0)  # clone3 hides its flags; libc falls back to this
     yield from ((name, (0, _INT, os.getpid())) for name in ("kill", "tgkill"))
     yield "prlimit64", (0, _INT, 0), (2, _ALL, 0)
