@@ -16,6 +16,14 @@ def hunks(diff: bytes) -> list[str]:
     return diff.decode(errors="replace").split("\n")[2:-1]
 
 
+def daemon_diffs(result: Result) -> dict[str, bytes]:
+    """By kernel, against the build that the daemon compared it with."""
+    files = {
+        name: f"{it.listing.removesuffix('.isa')}.diff" for name, it in result.kernels.items() if it.listing
+    }
+    return {name: result.read(file) for name, file in files.items() if file in result.report.files}
+
+
 def code(old: Result, new: Result, titles: Titles, only: str | None) -> Iterator[Line]:
     for name in (name for name in new.kernels | old.kernels if only in (None, name)):
         if name not in old.kernels or name not in new.kernels:
@@ -31,13 +39,13 @@ def code(old: Result, new: Result, titles: Titles, only: str | None) -> Iterator
 
 
 def code_since_baseline(new: Result, titles: Titles, only: str | None) -> Iterator[Line]:
-    """The daemon has compared them already."""
+    diffs = daemon_diffs(new)
     for name, kernel in ((name, kernel) for name, kernel in new.kernels.items() if only in (None, name)):
         changes = figure_changes(figures_before(kernel), figures(kernel))
         if not kernel.listing:
             yield _unlisted(name, new, changes)
-        elif (file := kernel.listing.removesuffix(".isa") + ".diff") in new.report.files:
-            yield from _kernel(name, titles, changes, new.read(file))
+        else:
+            yield from _kernel(name, titles, changes, diffs.get(name, b""))
 
 
 def sources(old: Mapping[str, bytes], new: Mapping[str, bytes], titles: Titles) -> Iterator[Line]:

@@ -1,0 +1,44 @@
+import argparse
+import sys
+from pathlib import Path
+
+from clwatch.atomic import replace_file
+from clwatch.cli import builds, options
+from clwatch.protocol.errors import UsageError
+from clwatch.protocol.messages import ProjectState
+from clwatch.results import Progress
+from clwatch.views import words
+from clwatch.views.page import flow, records, render
+from clwatch.views.terminal import Terminal
+
+EXAMPLE = "kernels/ -t gfx1100 -t cpu -o review.html"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="*", help="a file or folder (default: this folder)")
+    options.add_choices(parser)
+    about = "the page to write (default: ./%(default)s)"
+    parser.add_argument(
+        "-o", "--out", metavar="FILE", type=Path, default=Path("clwatch-report.html"), help=about
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    out, request = arguments.out, options.request(arguments)
+    if out.suffix.lower() not in (".html", ".htm"):  # a slip must not overwrite a kernel
+        raise UsageError(f"-o {out}: the page's name must end in .html")
+    if not out.parent.is_dir():
+        raise UsageError(f"-o {out}: there is no folder {out.parent}")
+    outcome = builds.build(arguments.paths or ["."], request, arguments.hosts)
+    builds.tell_failures(outcome)
+    if outcome.results:
+        terminal = Terminal()
+
+        def tell(activity: str) -> None:
+            terminal.track(Progress("", ProjectState("", "", 0, 0, 0, settled=False, activity=activity)))
+
+        page = render.page(records.dossiers(outcome, request.baseline), outcome.problems, tell)
+        replace_file(out, page)
+        terminal.write([] if flow.available() else [f"clwatch: {flow.ABSENT}"], sys.stderr, "warning")
+        terminal.write([f"wrote {words.short_path(out)} ({len(page) / 1e6:.1f} MB)"], sys.stdout)
+    return outcome.exit_code

@@ -1,0 +1,1 @@
+"""`clwatch report`: one HTML file that needs nothing else (docs/report.md)."""

@@ -1,0 +1,91 @@
+"""The geometry of the page's plots. The templates draw them as SVG."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from clwatch.protocol import timing
+from clwatch.protocol.analysis import Curve, Occupancy
+from clwatch.protocol.history import Revision
+from clwatch.protocol.record import Record
+from clwatch.views.history import when
+
+WIDTH, HEIGHT = 360, 136
+LEFT, RIGHT, TOP, BOTTOM = 52, WIDTH - 14, 10, HEIGHT - 20
+
+
+class Mark(Record):
+    x: float
+    y: float
+    title: str
+    kind: str = ""
+    interval: tuple[float, float] | None = None
+
+
+class Chart(Record):
+    path: str
+    marks: list[Mark]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+def steps(counts: Sequence[int]) -> str:
+    """The outline of one bar for each count, in units of instructions and registers, with up negative."""
+    return "M0,0" + "".join(f"V{-count}h{len(list(run))}" for count, run in groupby(counts)) + "V0"
+
+
+def occupancy(curve: Curve, now: Occupancy) -> Chart:
+    most = max((*curve.registers, curve.used, 1))
+    x, y = _scale(0, most, LEFT, RIGHT), _scale(0, now.max_waves, BOTTOM, TOP)
+    stairs = "".join(f"V{y(w)}H{x(r)}" for r, w in zip(curve.registers, curve.waves, strict=True))
+    here = Mark(x(curve.used), y(now.waves), f"{curve.used} registers: {now.waves} waves")
+    return Chart(
+        f"M{LEFT},{y(max(curve.waves, default=0))}{stairs}",
+        [here],
+        [(x(count), str(count)) for count in dict.fromkeys(round(most * part / 4) for part in range(5))],
+        [(y(waves), str(waves)) for waves in dict.fromkeys((0, now.max_waves // 2, now.max_waves))],
+    )
+
+
+def times(saves: Sequence[Revision], kernel: str, launch: str) -> Chart | None:
+    """`saves` are newest first. The axis starts at zero, so that noise looks as small as it is."""
+    timed = [
+        (save, found)
+        for save in reversed(saves)
+        if kernel in save.report.kernels and (found := save.report.kernels[kernel].timings.get(launch))
+    ]
+    if not timed:
+        return None
+    # One wild interval must not flatten all the rest.
+    highest = max(
+        min(one.interval_ns[1], 2 * one.median_ns) if one.interval_ns else one.median_ns for _, one in timed
+    )
+    top = _round_up(max(highest, 2))
+    x, y = _scale(-0.5, len(timed) - 0.5, LEFT, RIGHT), _scale(0, top, BOTTOM, TOP)
+    marks = [
+        Mark(
+            x(index),
+            y(found.median_ns),
+            f"revision {save.id}, {when(save)}{f', commit {save.commit[:8]}' if save.commit else ''}\n"
+            + timing.describe(found),
+            found.verdict,
+            found.interval_ns and (y(max(found.interval_ns[0], 0)), y(min(found.interval_ns[1], top))),
+        )
+        for index, (save, found) in enumerate(timed)
+    ]
+    labelled = range(len(timed) - 1, -1, -math.ceil(len(timed) / 7))
+    return Chart(
+        "M" + "L".join(f"{mark.x},{mark.y}" for mark in marks),
+        marks,
+        [(x(index), str(timed[index][0].id)) for index in labelled],
+        [(y(0), "0"), *((y(time), timing.duration(time)) for time in (top / 2, top))],
+    )
+
+
+def _scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
+    return lambda value: round(start + (end - start) * (value - low) / ((high - low) or 1), 1)
+
+
+def _round_up(value: float) -> float:
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(step * power for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10) if step * power >= value)
