@@ -114,7 +114,7 @@ def test_source_listing_graph_and_plot_are_tied(tab, report):
 
     tab.locator(".source > div").nth(5).click()
     expect(tab.locator(".listing .chosen").first).to_be_in_viewport()
-    tab.locator(".listing p", has_text="0x40f00000").click()  # 7.5f, from the header
+    tab.locator(".listing p", has_text=re.compile("v_fma.*_f32")).last.click()
     expect(tab.locator("[aria-pressed=true]")).to_have_text("twice.h")
     expect(tab.locator(".source .chosen")).to_have_text("float twice(float v) { return v * v + 7.5f; }")
     tab.locator(".notice code", has_text="a.cl:6").click()
