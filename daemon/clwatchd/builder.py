@@ -68,7 +68,7 @@ class Builder:
         """The last is not `partial`. Trouble that may pass is raised, as ClwatchError or OSError."""
         if result := self._store.cache.get(inputs):
             self.cache_hits += 1
-            self._precedents.of(inputs).follow(inputs, result)
+            self._precedents.of(inputs).follow(inputs, result, ticket.save)
             yield result
             return
         await supply(inputs.files.values())
@@ -117,7 +117,7 @@ class Builder:
             self.builds += 1
             try:
                 async with self._pool.borrow(crew, prefer=precedent.worker) as worker:
-                    await self._compile(worker, flight, inputs, precedent, timeout)
+                    await self._compile(worker, flight, inputs, precedent, ticket.save, timeout)
             except WorkerError as error:
                 if isinstance(error, Gave) or (isinstance(error, Died) and error.killed):
                     raise ClwatchError(
@@ -130,10 +130,10 @@ class Builder:
                 precedent.save_notes()
 
     async def _compile(
-        self, worker: Worker, flight: _Flight, inputs: Inputs, precedent: Precedent, timeout: float
+        self, worker: Worker, flight: _Flight, inputs: Inputs, precedent: Precedent, save: int, timeout: float
     ) -> None:
         held = worker.staged
-        worker.send(precedent.informed(build_job(inputs, self._store.blobs, worker), worker, held))
+        worker.send(precedent.informed(build_job(inputs, self._store.blobs, worker), worker, held, save))
         while not flight.latest or flight.latest.status == "partial":
             built = await worker.receive(Built, timeout)
             files = {name: self._store.blobs.put(content) for name, content in built.files.items()}
@@ -150,7 +150,7 @@ class Builder:
             precedent.take_notes(built)
         worker.warm = True
         if flight.passengers:  # or nobody has seen it
-            precedent.follow(inputs, flight.latest)
+            precedent.follow(inputs, flight.latest, save)
         await asyncio.sleep(0)  # those who wait hear first
         if inputs.recipe.target in worker.ready.targets:  # or the toolchain was replaced under us
             self._store.cache.put(inputs, flight.latest)

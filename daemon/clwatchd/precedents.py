@@ -6,7 +6,7 @@ from collections import OrderedDict
 
 from msgspec.structs import replace
 
-from clwatch.protocol.record import digest
+from clwatch.protocol.record import Record, digest
 from clwatchd.plan import Inputs
 from clwatchd.store.cache import Result
 from clwatchd.store.store import Store
@@ -15,6 +15,13 @@ from clwatchd.workers.process import Worker
 
 _KEPT = 4096
 _WORTH_AN_EARLY_BUILD = 2000  # instructions, which the quickest compiler makes in about 0.1 s
+
+
+class _Good(Record):
+    save: int
+    files: dict[str, str]
+    """Empty where an early build would not pay."""
+    build: LastBuild
 
 
 class Precedent:
@@ -28,15 +35,14 @@ class Precedent:
         self._saved: dict[str, str] = {}
         self._worker: weakref.ref[Worker] | None = None
         self._staged: dict[str, str] | None = None
-        self._files: dict[str, str] = {}
-        self._last: LastBuild | None = None
+        self._good: list[_Good] = []
         self.built = False
 
     @property
     def worker(self) -> Worker | None:
         return self._worker() if self._worker else None
 
-    def informed(self, job: BuildJob, worker: Worker, held: dict[str, str]) -> BuildJob:
+    def informed(self, job: BuildJob, worker: Worker, held: dict[str, str], save: int) -> BuildJob:
         """`held` is what the worker had staged before this job."""
         if self._notes is None:
             found = self._store.cache.get(self._notes_key)
@@ -47,7 +53,7 @@ class Precedent:
         else:
             notes = {key: note for key, blob in self._notes.items() if (note := self._store.blobs.get(blob))}
         self._worker, self._staged = weakref.ref(worker), worker.staged
-        return replace(job, last=self._last_build(job.tree.files), notes=notes)
+        return replace(job, last=self._last_build(job.tree.files, save), notes=notes)
 
     def take_notes(self, built: Built) -> None:
         """As they come, for a build may be killed. A good end drops those that it had no use for."""
@@ -62,28 +68,30 @@ class Precedent:
                 self._store.cache.put(self._notes_key, Result("ok", files=self._notes))
                 self._saved = self._notes
 
-    def follow(self, inputs: Inputs, result: Result) -> None:
-        """The next edit is measured against this result, be it new or from the cache."""
+    def follow(self, inputs: Inputs, result: Result, save: int) -> None:
+        """A later save's edit is measured against this result, be it new or from the cache."""
         self.built = True
         if result.status != "ok" or inputs.recipe.language not in ("opencl", "clcpp"):
             return
         sizes = {name: kernel.instructions or 0 for name, kernel in result.kernels.items()}
-        self._files, self._last = {}, None
+        good = _Good(save, {}, LastBuild({}, {}))
         if len(sizes) > 1 and sum(sizes.values()) >= _WORTH_AN_EARLY_BUILD:
             read = None if result.read is None else (*inputs.recipe.sources, *result.read)
-            self._files = (
-                inputs.files if read is None else {n: inputs.files[n] for n in read if n in inputs.files}
-            )
-            self._last = LastBuild({}, sizes, read)
+            files = {name: inputs.files[name] for name in read or inputs.files if name in inputs.files}
+            good = _Good(save, files, LastBuild({}, sizes, read))
+        self._good = [*(earlier for earlier in self._good if earlier.save != save), good][-2:]
 
-    def _last_build(self, files: dict[str, str]) -> LastBuild | None:
+    def _last_build(self, files: dict[str, str], save: int) -> LastBuild | None:
+        # What this very save has built is its baseline.
+        if not (good := next((good for good in reversed(self._good) if good.save != save), None)):
+            return None
         contents = {}
-        for name, blob in self._files.items():
+        for name, blob in good.files.items():
             if files.get(name) != blob:
                 if (content := self._store.blobs.get(blob)) is None:
                     return None
                 contents[name] = content
-        return replace(self._last, contents=contents) if self._last and contents else None
+        return replace(good.build, contents=contents) if contents else None
 
 
 class Precedents:

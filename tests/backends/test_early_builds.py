@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from clwatchd.backends import opencl
+from clwatchd.backends.opencl.pocl.ir import Module
 from support.amd import embedded
 from support.building import Rig, differences, edited, plain_amd_build
 from support.programs import SOURCES
@@ -77,6 +78,14 @@ def test_on_a_new_worker(amd):
     assert first.kernels.keys() == {"plain"}
 
 
+def test_a_baseline_is_not_taken_for_the_last_save(amd):
+    baseline, last = amd.inputs("gfx1100", FILES), changed(b"= 5", b"= 6")
+    amd.stages(amd.inputs("gfx1100", last))
+    amd.stages(baseline, save := amd.ticket())
+    first, *_ = amd.stages(amd.inputs("gfx1100", changed(b"+= 2", b"+= 10", last)), save)
+    assert first.kernels.keys() == {"plain"}
+
+
 def test_a_broken_save_gives_only_its_error_and_the_mend_comes_early(amd):
     (broken,) = after_edit(amd, "gfx1100", changed(b"+= 2", b"+= nothing"))
     assert (broken.status, broken.diagnostics[0].line) == ("error", 3)
@@ -116,6 +125,17 @@ def test_pocl_carries_its_kernels_over_to_another_worker(tmp_path):
         rig.restart()
         stages = rig.stages(rig.inputs(target, changed(b"+= 2", b"+=  7")))
         assert {len(listed(stage)) for stage in stages} == {0, len(KERNELS)}
+
+
+def test_pocls_key_for_a_kernel_covers_its_own_types_and_no_others():
+    def key(types, name=b"%struct.A"):
+        return Module(types + b"define void @k() {\n  %%a = alloca %b\n}\n" % name).part("k").key
+
+    types = b"%struct.A = type { %union.anon }\n%union.anon = type { i32 }\n"
+    renumbered = b"%union.anon = type { i8 }\n" + types.replace(b"anon", b"anon.1")
+    assert key(types) == key(renumbered) != key(types.replace(b"i32", b"i64"))
+    quoted = b'%"struct.a b" = type { %struct.A }\n' + types
+    assert key(quoted, b'%"struct.a b"') != key(quoted.replace(b"i32", b"i64"), b'%"struct.a b"')
 
 
 @pytest.mark.gpu

@@ -44,6 +44,9 @@ class Rig:
         self.kill_workers()
         self.builder = Builder(LOCAL, self.store, self._pool, self._scheduler)
 
+    def ticket(self):
+        return self._scheduler.ticket(LOCAL)
+
     def inputs(self, target, files, sources=None, options=(), defines=None):
         """`files` maps paths to texts. The first is the program, unless `sources` says otherwise."""
         recipe = Recipe(
@@ -51,16 +54,14 @@ class Rig:
         )
         return Inputs(recipe, "/project", {name: self.store.blobs.put(text) for name, text in files.items()})
 
-    def stages(self, inputs):
+    def stages(self, inputs, ticket=None):
         """With their files' contents in place of the hashes."""
 
         async def supplied(blobs):
             assert not self.store.blobs.lacking(blobs)
 
         async def collect():
-            stages = self.builder.stages(
-                inputs, self._toolchain, self._scheduler.ticket(LOCAL), supplied, 600
-            )
+            stages = self.builder.stages(inputs, self._toolchain, ticket or self.ticket(), supplied, 600)
             found = [stage async for stage in stages]
             while self._scheduler.load != (0, 0):  # the worker is handed back after the last stage
                 await asyncio.sleep(0)

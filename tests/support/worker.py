@@ -55,4 +55,5 @@ class Worker:
         return stages
 
     def build(self, target, files, **settings):
-        return self.stages(target, files, **settings)[-1]
+        """Without the back end's notes, which go out with whichever stage comes next."""
+        return msgspec.structs.replace(self.stages(target, files, **settings)[-1], notes={})

@@ -44,7 +44,10 @@ def build(compiler: Compiler, stage: Stage, job: BuildJob) -> Iterator[Built]:
             if built.status == "partial" and early:
                 built = _keeping(early, built)
             elif reads and built.status != "partial" and (opened := reads.finish()) is not None:
-                built = replace(built, read=tuple(n for n in job.tree.files if str(stage.path(n)) in opened))
+                read = tuple(name for name in job.tree.files if str(stage.path(name)) in opened)
+                # After an error or a `__has_include`, a file that was not there may matter too.
+                probes = (b"__has_include" in stage.content(name) for name in (*read, *job.recipe.sources))
+                built = replace(built, read=read) if built.status == "ok" and not any(probes) else built
             yield noted(built, whole)
 
 
@@ -63,8 +66,11 @@ def _early_builds(
         for found in compiler.build(replace(unit, text=text)):
             # NVIDIA's listings are slow to come, and until then its IL is what there is to read.
             files = {_PTX: _PTX_HEADER + found.files[_PTX]} if _PTX in found.files else {}
-            if found.status != "error" and (files or any(k.listing for k in found.kernels.values())):
+            listed = [kernel.listing is not None for kernel in found.kernels.values()]
+            if found.status != "error" and (files or any(listed)):
                 yield replace(found, status="partial", log="", diagnostics=(), files=files)
+                if all(listed):  # what else it would add is not worth the whole build's wait
+                    break
 
 
 def _keeping(early: Built, built: Built) -> Built:

@@ -24,21 +24,39 @@ _WAS_PUBLIC = re.compile(rb"(?m)^(define (?=[^@\n]*@_(?!ZL))|@_\w+ = (?=[\w ]*\b
 
 _COMMON = {
     "get_global_id get_local_id get_group_id get_global_size get_local_size get_num_groups barrier": "j",
-    "sqrt rsqrt exp exp2 log log2 sin cos floor ceil round native_exp native_log native_sqrt": "f Dv4_f",
-    "pow powr min max native_powr native_divide dot": "ff Dv4_fS_",
-    "clamp mix": "fff iii Dv4_fff Dv4_fS_S_",
-    "min max mul24 rotate": "ii jj",
-    "isnan isinf isfinite": "f",
-    "read_imagef": "14ocl_image2d_ro11ocl_samplerDv2_i 14ocl_image2d_ro11ocl_samplerDv2_f",
+    "sqrt rsqrt cbrt exp exp2 exp10 log log2 log10 log1p sin cos tan asin acos atan tanh": "f Dv4_f",
+    "native_sqrt native_rsqrt native_recip native_sin native_cos native_tan": "f Dv4_f",
+    "native_exp native_exp2 native_exp10 native_log native_log2 native_log10": "f Dv4_f",
+    "floor ceil round rint trunc sign": "f Dv4_f",
+    "isnan isinf isfinite length fast_length normalize": "f Dv2_f Dv3_f Dv4_f",
+    "pow powr native_powr native_divide fmod atan2 hypot step dot distance": "ff Dv4_fS_",
+    "sincos fract": "fPU3AS5f",
+    "min max": "ff ii jj Dv2_iS_ Dv4_iS_ Dv4_fS_ Dv4_ff",
+    "clamp mix": "fff iii Dv3_fff Dv4_fff Dv4_fS_S_ Dv2_iS_S_ Dv4_iS_S_",
+    "mul24 mul_hi rotate": "ii jj",
+    "mad24 bitselect": "iii jjj",
+    "abs clz popcount": "i j",
+    "all any": "Dv2_i Dv3_i Dv4_i",
+    "convert_float2 convert_int2": "Dv2_i Dv2_f",
+    "convert_float4 convert_int4 convert_uchar4_sat": "Dv4_i Dv4_j Dv4_h Dv4_f",
+    "vload2 vload3 vload4": "mPU3AS1Kf mPU3AS3Kf mPU3AS5Kf",
+    "vstore2": "Dv2_fmPU3AS1f Dv2_fmPU3AS3f Dv2_fmPU3AS5f",
+    "vstore4": "Dv4_fmPU3AS1f Dv4_fmPU3AS3f Dv4_fmPU3AS5f",
+    "atomic_inc": "PU3AS1Vi PU3AS1Vj PU3AS3Vi PU3AS3Vj",
+    "atomic_add atomic_min atomic_max atomic_or": "PU3AS1Vii PU3AS1Vjj PU3AS3Vii PU3AS3Vjj",
+    "atomic_cmpxchg": "PU3AS1Vjjj PU3AS3Vjjj",
+    "read_imagef read_imageui": "14ocl_image2d_ro11ocl_samplerDv2_i 14ocl_image2d_ro11ocl_samplerDv2_f",
     "write_imagef": "14ocl_image2d_woDv2_iDv4_f",
+    "write_imageui": "14ocl_image2d_woDv2_iDv4_j",
 }
-"""Names and mangled parameters that every copy starts with, so that most programs never wait for another."""
+"""Names and mangled parameters that every copy starts with, so that most programs never wait for another.
+Each new copy takes 0.1 s, while a function that is not called costs a build next to nothing."""
 _SEED = frozenset(
     f"_Z{len(name)}{name}{form}"
     for names, forms in _COMMON.items()
     for name in names.split()
     for form in forms.split()
-)
+) | {"__translate_sampler_initializer"}
 
 
 class Libraries:

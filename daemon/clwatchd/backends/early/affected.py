@@ -22,6 +22,7 @@ def narrowed(texts: Texts, before: Texts, instructions: Mapping[str, int]) -> di
 
     `before` has the last build's text of the files that have changed, and `instructions` its kernels.
     """
+    outline.trim()
     program = _Program(texts)
     edited = program.edited(before)
     kernels = [node for node, (_, piece) in enumerate(program.pieces) if program.is_kernel(piece)]

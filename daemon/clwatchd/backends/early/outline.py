@@ -14,6 +14,8 @@ from clwatch.protocol.record import Record
 Names = frozenset[bytes]
 
 _FILES_KEPT, _PIECES_KEPT = 256, 16384
+_BYTES_KEPT = 6 << 20
+_cached_sizes: list[int] = []
 _LOOK_BACK = 400  # bytes of a head or a condition, so that no file takes quadratic time
 _INNERMOST = 8  # conditions, likewise
 _NOT_CODE = re.compile(
@@ -111,9 +113,18 @@ def without(text: bytes, dropped: list[Piece]) -> bytes:
     return b"".join((*parts, text[at:]))
 
 
+def trim() -> None:
+    """Between programs. Each save adds a version of its file to the caches."""
+    if sum(_cached_sizes) > _BYTES_KEPT:
+        _cached_sizes.clear()
+        for cached in (macros, pieces, _code, _mentions, _described):
+            cached.cache_clear()
+
+
 @lru_cache(_FILES_KEPT)
 def _code(text: bytes) -> bytes:
     """With spaces for comments and literals."""
+    _cached_sizes.append(len(text))
     return _NOT_CODE.sub(lambda match: b" " * len(match[0]), text)
 
 
@@ -139,10 +150,10 @@ def _spans(code: bytes, whole_macros: Names) -> Iterator[tuple[int, int, tuple[b
         if mark[0] == b"#" and (directive := _DIRECTIVE.match(code, mark.start())):
             at = directive.end()
             if directive[1].startswith(b"if"):
-                branches.append((directive[0], depth))
+                branches.append((directive[0][:_LOOK_BACK], depth))
             elif directive[1].startswith(b"el") and branches:  # each branch may open the same brace
                 depth = branches[-1][1]
-                branches[-1] = (branches[-1][0][-_LOOK_BACK:] + directive[0], depth)
+                branches[-1] = (branches[-1][0][-_LOOK_BACK:] + directive[0][:_LOOK_BACK], depth)
             elif directive[1] == b"endif" and branches:
                 branches.pop()
         elif mark[0] == b"{":

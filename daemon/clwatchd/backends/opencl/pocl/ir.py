@@ -1,7 +1,7 @@
 """An LLVM module as LLVM prints it, cut into its definitions, to take out what one kernel needs.
 
 A `Part`'s key is the same for the same kernel wherever it stands in its file and whatever the other
-kernels do: it ignores the numbers of metadata, attributes and strings, and it counts source lines
+kernels do: it ignores the numbers of metadata, attributes, strings and types, and it counts source lines
 in the order in which they are first met.
 """
 
@@ -19,7 +19,7 @@ RANKED_FILE = "<ranked>"
 
 _GLOBAL = rb'@(?:[-\w.$]+|"[^"]*")'
 _DEFINITION = re.compile(
-    rb"^(?:define [^@\n]*(%b).*\n(?:(?!\}).*\n)*+\}" % _GLOBAL
+    rb"^(?:define [^@\n]*(%b).*\n(?>(?:(?!\}).*\n)*)\}" % _GLOBAL
     + rb"|(?:declare [^@\n]*(%b)|(%b|![-\w.]+) = |attributes (#\d+)).*)\n" % (_GLOBAL, _GLOBAL),
     re.MULTILINE,
 )
@@ -27,6 +27,8 @@ _HEADER = re.compile(rb"(?m)^(?:target |module asm |[%$]).*\n")
 _REFERENCE = re.compile(rb'(%b|[!#]\d+)|"[^"]*"' % _GLOBAL)
 _NUMBERED = re.compile(rb'("[^"]*")|[!#]\d+|@\.str\.\d+')
 _TYPE = rb'%"?(?:struct|union|class|opencl)\.[\w.]*+'
+_TYPE_NAME = re.compile(_TYPE)
+_TYPE_DEFINITION = re.compile(rb"(?m)^(%b) = type (.*)\n" % _TYPE)
 _DEBUG_FLAG = re.compile(rb'!"(?:Dwarf Version|Debug Info Version|debug-info-assignment-tracking)"')
 # Only line tables are wanted, and a compile unit's lists would tie every kernel to all the others.
 _VARIABLES = re.compile(rb"\n +(?:#dbg_|(?:tail )?call void @llvm\.dbg\.).*")
@@ -66,6 +68,8 @@ class Module:
         if has_lines:
             text = _LISTS.sub(b"", _VARIABLES.sub(b"", text))
         self._header = b"".join(_HEADER.findall(text))
+        self._types = _type_identities(self._header)
+        self._but_types = self._typed(_TYPE_DEFINITION.sub(b"", self._header))
         self._texts = {match[match.lastindex or 0]: match[0] for match in _DEFINITION.finditer(text)}
         for name, definition in self._texts.items() if has_lines else ():
             # PoCL 3 leaves a declaration's debug information, invalid there, on a built-in that it links.
@@ -101,7 +105,7 @@ class Module:
         names = tuple(sorted(numbers, key=self._order.__getitem__))
         layout = [numbers[name] for name in names if name.startswith(b"@")]
         return Part(
-            digest(self._header, [fact.shape for fact in facts], edges, layout, lines), names, tuple(ranks)
+            digest(self._but_types, [fact.shape for fact in facts], edges, layout, lines), names, tuple(ranks)
         )
 
     def text(self, part: Part) -> bytes:
@@ -150,9 +154,13 @@ class Module:
             references = [found for found in _REFERENCE.findall(text) if found in self._texts]
             if name.startswith(b"!"):
                 text = _FILE_NAME.sub(b"", _LINE.sub(lambda m: m[0] if m[2] == b"0" else b"", text))
-            shape = hashlib.sha256(b"\0".join(filter(None, _NUMBERED.split(text)))).digest()
+            shape = hashlib.sha256(b"\0".join(filter(None, _NUMBERED.split(self._typed(text))))).digest()
             self._known[name] = _Facts(shape, references, places)
         return self._known[name]
+
+    def _typed(self, text: bytes) -> bytes:
+        """A type then counts only for the kernels that use it."""
+        return _TYPE_NAME.sub(lambda match: self._types.get(match[0], match[0]), text)
 
     def _places(self, node: bytes) -> list[Place]:
         lines = [int(line) for _, line in _LINE.findall(node) if line != b"0"] if b"!DI" in node else []
@@ -183,6 +191,22 @@ def _symbol(name: str) -> bytes:
 def _unescaped(text: bytes) -> str:
     plain = re.sub(rb"\\(\\|\w\w)", lambda m: m[1] if m[1] == b"\\" else bytes.fromhex(m[1].decode()), text)
     return plain.decode(errors="replace")
+
+
+def _type_identities(header: bytes) -> dict[bytes, bytes]:
+    """What each type is, whatever number tells it from its namesakes."""
+    bodies = dict(_TYPE_DEFINITION.findall(header))
+    identities = {}
+    for name in bodies:
+        order = [name]
+        for each in order:  # which grows
+            order += [used for used in _TYPE_NAME.findall(bodies.get(each, b"")) if used not in order]
+        texts = [bodies.get(each, each) for each in order]
+        inner = [order.index(found) for text in texts for found in _TYPE_NAME.findall(text)]
+        identities[name] = digest(
+            re.sub(rb"(?:\.\d+)+$", b"", name), _TYPE_NAME.sub(b"%", b"\n".join(texts)), inner
+        ).encode()
+    return identities
 
 
 def _with_first_type_names(text: bytes) -> bytes:
