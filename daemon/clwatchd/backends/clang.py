@@ -24,7 +24,7 @@ _LIBCLC = ("/usr/lib/clc", "/usr/lib64/clc", "/usr/share/clc", "/usr/local/share
 # clang 21 and later move each kernel's body into a twin, which other kernels can call.
 _TWIN = "__clang_ocl_kern_imp_"
 _HELPER = re.compile(
-    rb"(?m)^define (?:dso_local |hidden |protected |available_externally )*+"
+    rb"(?m)^define (?>(?:dso_local |hidden |protected |available_externally )*)"
     rb"(?![^@\n]*_kernel |internal |private |linkonce|weak)"
 )
 _TWIN_ATTRIBUTES = re.compile(rb"(?m)^(define [^@\n]*@" + _TWIN.encode() + rb".*?\) [\w ]*)#(\d+)")
