@@ -8,8 +8,10 @@ import asyncio
 import logging
 import os
 import platform
-from collections.abc import Awaitable
-from pathlib import Path
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
@@ -18,11 +20,13 @@ from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.record import Record, sha256
 from clwatch.protocol.target import Target
 from clwatch.protocol.version import RELEASE
-from clwatchd import backends, driver_checks, seat
+from clwatchd import backends, driver_checks
 from clwatchd import toolchain as embedded
 from clwatchd.backends.interface import Toolchain
 from clwatchd.backends.opencl import icd
+from clwatchd.owners import LOCAL
 from clwatchd.workers.jobs import BuildJob, Built, Ready, Recipe, Tree
+from clwatchd.workers.pool import Crew
 from clwatchd.workers.process import Gave, Worker, WorkerError
 from clwatchd.workshop import Workshop
 
@@ -31,6 +35,10 @@ log = logging.getLogger(__name__)
 _KERNEL = b"kernel void test(global float *x) { x[get_global_id(0)] = sqrt(x[0]); }\n"
 _BUILD_SECONDS = 60
 _FETCH = "`clwatchd toolchain install`"
+_ADVICE = re.compile(r"(?i)[;,.] (?=(?:re)?install )")  # how a back end's own message goes on to the remedy
+
+
+Trouble = WorkerError | OSError
 
 
 class _Visit(Record):
@@ -41,13 +49,8 @@ class _Visit(Record):
 
 async def examine(workshop: Workshop, owner: str) -> tuple[Check, ...]:
     families = (backends.LIVE, *backends.OFFLINE)
-    try:
-        with seat.scratch(workshop.config.state) as scratch:
-            doctor = _Doctor(workshop, owner, scratch)
-            visits = await asyncio.gather(*(_whatever(family, doctor.family(family)) for family in families))
-    except OSError as error:
-        remedy = "free some space in the temporary folder, or set TMPDIR"
-        return (Check("daemon", "workers", "broken", f"have no scratch folder: {error}", remedy=remedy),)
+    doctor = _Doctor(workshop, owner)
+    visits = await asyncio.gather(*(_whatever(family, doctor.family(family)) for family in families))
     loaded = [visit.ready for found in visits for visit in found if visit.ready]
     detail = f"release {RELEASE} on Python {platform.python_version()}, as {workshop.config.name}"
     return (
@@ -59,8 +62,8 @@ async def examine(workshop: Workshop, owner: str) -> tuple[Check, ...]:
 
 
 class _Doctor:
-    def __init__(self, workshop: Workshop, owner: str, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(self, workshop: Workshop, owner: str) -> None:
+        self._started = time.monotonic()
         self._workshop, self._ticket = workshop, workshop.scheduler.ticket(owner)
 
     async def family(self, name: str) -> list[_Visit]:
@@ -91,11 +94,14 @@ class _Doctor:
     async def _driver(self, one: Toolchain, entries: list[icd.Entry]) -> _Visit:
         origins = [entry.origin for entry in entries if entry.library == one.location]
         name = os.path.basename(one.location).partition(".")[0]
-        remedy = _reinstalling(one) + "".join(f", or remove {origin}" for origin in origins[:1])
+        remedy = _reinstalling(one) + "".join(
+            f", or {driver_checks.dropping(origin)}" for origin in origins[:1]
+        )
         driver = Check("driver", name, "ok", "", origin=one.origin, location=one.location)
         ready, trials = await self._try(one)
-        if isinstance(ready, str):
-            return _Visit([replace(driver, state="broken", detail=ready, remedy=remedy)])
+        if not isinstance(ready, Ready):
+            detail = _ADVICE.split(_reason("loading it", ready))[0]
+            return _Visit([replace(driver, state="broken", detail=detail, remedy=remedy)])
         named = "".join(f"; named by {origin}" for origin in origins[:1])
         count = {0: "loads, and finds no device", 1: "1 device"}.get(len(trials), f"{len(trials)} devices")
         checks = [replace(driver, detail=count + named, version=next((t.compiler for t in trials), None))]
@@ -113,59 +119,84 @@ class _Doctor:
         install = _installing(backends.backend(one.backend).INSTALL)
         remedy = install if one.origin == "system" else _reinstalling(one)
         ready, trials = await self._try(one)
-        if isinstance(ready, str):
-            return _Visit([replace(check, state="broken", detail=ready, remedy=remedy)])
+        if not isinstance(ready, Ready):
+            return _Visit([_troubled(check, _reason("loading it", ready), ready, remedy)])
         for target, built in trials.items():
             count = f"{len(ready.targets)} target{'s' * (len(ready.targets) > 1)}"
             check = replace(check, detail=count, version=target.compiler)
             check = _judged(check, built, f"builds a test kernel for {target.name}", remedy)
         return _Visit([check], ready)
 
-    async def _try(self, one: Toolchain) -> tuple[Ready | str, dict[Target, Built | str]]:
-        """Every device, or one offline target. A string says why there is no answer."""
+    async def _try(self, one: Toolchain) -> tuple[Ready | Trouble, dict[Target, Built | Trouble]]:
+        """Builds on every device, or for one offline target."""
+        trials: dict[Target, Built | Trouble] = {}
         async with self._workshop.scheduler.core(self._ticket):
-            worker = Worker(one, self._scratch)
             try:
-                await worker.start()
-                ready, trials = worker.ready, dict[Target, Built | str]()
-                for target in [target for target in ready.targets if target.live] or ready.targets[:1]:
-                    if not worker.alive:  # it went with the device before
-                        worker = Worker(one, self._scratch)
-                        await worker.start()
-                    trials[target] = await _build(worker, target)
+                while True:  # with another worker, if one device took the last with it
+                    async with self._fresh_worker(one) as worker:
+                        targets = worker.ready.targets
+                        chosen = [target for target in targets if target.live] or targets[:1]
+                        for target in [target for target in chosen if target not in trials]:
+                            trials[target] = await _build(worker, target)
+                            if not worker.alive:
+                                break
+                        if trials.keys() >= set(chosen):
+                            return worker.ready, trials
             except (WorkerError, OSError) as error:
-                return _reason("loading it", error), {}
-            finally:
-                await worker.kill()
-        return ready, trials
+                return error, {}
+
+    @asynccontextmanager
+    async def _fresh_worker(self, one: Toolchain) -> AsyncIterator[Worker]:
+        """Confined and limited as any other. An older one would not notice that its toolchain has broken."""
+        while True:
+            async with self._workshop.pool.borrow(Crew(LOCAL, one, "build"), cold=True) as worker:
+                try:
+                    if worker.born >= self._started:
+                        yield worker
+                        return
+                finally:
+                    worker.kill()
 
 
-async def _build(worker: Worker, target: Target) -> Built | str:
+async def _build(worker: Worker, target: Target) -> Built | Trouble:
     tree = Tree("/doctor", {"test.cl": sha256(_KERNEL)}, {sha256(_KERNEL): _KERNEL})
     worker.send(BuildJob(Recipe(target, "opencl", ("test.cl",), {}, (), ()), tree))
     try:
         while (built := await worker.receive(Built, _BUILD_SECONDS)).status == "partial":
             pass
     except WorkerError as error:
-        await worker.kill()
-        return _reason("the compiler", error)
+        worker.kill()
+        return error
     return built
 
 
-def _judged(check: Check, built: Built | str, success: str, remedy: str) -> Check:
-    if isinstance(built, str) or built.status != "ok" or not built.kernels:
-        errors = [built] if isinstance(built, str) else [one.message for one in built.diagnostics]
-        reason = next(iter(errors), "the compiler lists no kernel")
+def _judged(check: Check, built: Built | Trouble, success: str, remedy: str) -> Check:
+    failure = f"{check.detail}; a test build fails: "
+    if not isinstance(built, Built):
+        return _troubled(check, failure + _reason("the compiler", built), built, remedy)
+    if built.status != "ok" or not built.kernels:
+        errors = (one.message for one in built.diagnostics if one.severity == "error")
         return replace(
-            check, state="broken", detail=f"{check.detail}; a test build fails: {reason}", remedy=remedy
+            check, state="broken", detail=failure + next(errors, "it has no kernel"), remedy=remedy
         )
     check = replace(check, detail=f"{check.detail}; {success}")
     if lacking := next((name for name in ("isa", "il") if name in built.missing), None):
-        # The back ends' reasons end with what to do, where anything can be done.
-        reason, _, cure = built.missing[lacking].rpartition("; ")
-        detail = f"{check.detail}, but gives no {lacking.upper()}: {reason or cure}"
-        return replace(check, state="warning", detail=detail, remedy=cure if reason else None)
+        detail, *advice = _ADVICE.split(
+            f"{check.detail}, but no {lacking.upper()}: {built.missing[lacking]}", 1
+        )
+        return replace(check, state="warning", detail=detail, remedy=next(iter(advice), None))
     return check
+
+
+def _troubled(check: Check, message: str, trouble: Trouble, remedy: str) -> Check:
+    """Half a toolchain is no fault of the host: CUDA comes without clang, and comgr without its headers."""
+    detail, *advice = _ADVICE.split(message, 1)
+    is_incomplete = (
+        isinstance(trouble, Gave) and advice and (check.area, check.origin) == ("toolchain", "system")
+    )
+    if is_incomplete:
+        return replace(check, state="warning", detail=detail, remedy=advice[0])
+    return replace(check, state="broken", detail=detail, remedy=remedy)
 
 
 def _confinement(loaded: list[Ready]) -> Check:
@@ -193,20 +224,17 @@ def _reinstalling(one: Toolchain) -> str:
     return "reinstall it" if one.origin == "system" else f"delete {embedded.prefix()}, then run {_FETCH}"
 
 
-def _reason(subject: str, error: Exception) -> str:
-    return (
-        str(error)
-        if isinstance(error, Gave)
-        else f"{subject} {'failed: ' * isinstance(error, OSError)}{error}"
-    )
+def _reason(subject: str, trouble: Trouble) -> str:
+    if isinstance(trouble, Gave):
+        return str(trouble)
+    return f"{subject} failed: {trouble}" if isinstance(trouble, OSError) else f"{subject} {trouble}"
 
 
 async def _whatever(family: str, visits: Awaitable[list[_Visit]]) -> list[_Visit]:
     try:
         return await visits
-    except (
-        Exception
-    ) as error:  # a fault of ours must not hide the other families, or leave the client waiting
+    # A fault of ours must not hide the other families, or leave the client waiting.
+    except Exception as error:
         if not isinstance(error, ClwatchError | OSError):
             log.exception("examining %s", family)
         return [_Visit([Check("toolchain", family, "broken", f"cannot be examined: {error!r}")])]

@@ -44,11 +44,15 @@ _MAKERS = {
 }
 
 
+def dropping(origin: str) -> str:
+    """How to take a driver out of where an entry names it."""
+    return f"`sudo rm {shlex.quote(origin)}`" if origin.endswith(".icd") else f"take it out of {origin}"
+
+
 def of_entries(entries: list[icd.Entry]) -> Iterator[Check]:
     first: dict[str, icd.Entry] = {}
     for entry in entries:
-        is_file = entry.origin.endswith(".icd")
-        drop = f"`sudo rm {shlex.quote(entry.origin)}`" if is_file else f"take it out of {entry.origin}"
+        drop = dropping(entry.origin)
         if not entry.name:
             problem = "names no library" if os.access(entry.origin, os.R_OK) else "cannot be read"
             remedy = f"put the driver's path in it, readable by all, or {drop}"
@@ -60,7 +64,10 @@ def of_entries(entries: list[icd.Entry]) -> Iterator[Check]:
             detail = (
                 f"names the same library as {earlier.origin}, so other programs may see its devices twice"
             )
-            yield Check("driver", entry.origin, "warning", detail, location=entry.library, remedy=drop)
+            spare = (
+                drop if earlier.origin.endswith(".icd") else dropping(earlier.origin)
+            )  # not a package's file
+            yield Check("driver", entry.origin, "warning", detail, location=entry.library, remedy=spare)
     for variable in _VARIABLES:
         if (value := os.environ.get(variable)) and not os.path.exists(value) and not entries:
             detail = f"names {value}, which does not exist, and so hides every driver"

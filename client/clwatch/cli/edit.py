@@ -15,7 +15,8 @@ from clwatch.protocol.settings import CONFIG_NAME, Request
 from clwatch.results import Outcome, Result
 from clwatch.sources import languages
 from clwatch.sources.languages import ASSEMBLY, Origin
-from clwatch.sources.selection import locate, project_root, rooted
+from clwatch.sources.project import project_root
+from clwatch.sources.selection import locate, rooted
 from clwatch.tally import Tally
 from clwatch.views import words
 from clwatch.views.terminal import Terminal
@@ -47,12 +48,16 @@ def run(arguments: argparse.Namespace) -> int:
         builds.tell_failures(outcome)
         return outcome.exit_code or 1
     result, report = outcome[0], outcome[0].report
+    if not report.kernels:
+        raise UsageError(f"{file} has no kernel for {report.target}, so there is nothing to edit")
     ending = _editable(report, endings)
     stem = file.stem if report.program == report.source else report.program
     copy = out or file.with_name(names.escaped(f"{stem}.{report.slot.label}") + ending)
     text = result.read(f"program{ending}")
     if not (about := languages.assembly(text)):
-        raise UsageError(f"{file} has no kernel for {report.target}, so there is nothing to edit")
+        raise UsageError(
+            f"the {_KINDS[ending]} from {report.compiler} names no target, so it cannot be built"
+        )
     origin = _origin(report, request, copy)
     if about.target == "cpu" != report.target:
         origin = replace(origin, device=report.target)
@@ -119,10 +124,6 @@ def _editable(report: Report, endings: list[str]) -> str:
     if present:
         raise UsageError(
             f"{report.target} gives no {_KINDS[endings[0]]}; end the name in {' or '.join(present)}"
-        )
-    if not report.kernels:
-        raise UsageError(
-            f"{words.program(report)} has no kernel for {report.target}, so there is nothing to edit"
         )
     raise UsageError(
         f"{report.target} gives nothing that can be edited and built again; "

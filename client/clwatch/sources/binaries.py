@@ -12,6 +12,7 @@ ELF = b"\x7fELF"
 EM_CUDA, EM_AMDGPU = 190, 224
 
 _SPIRV = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
+_SPIRV_HEADER = 20
 _KNOWN = "an AMD code object, PTX, a cubin, an Intel program binary, SPIR-V or a PoCL binary"
 _BUNDLE = "a bundle of code objects; take one out with `clang-offload-bundler --unbundle`"
 _OTHERS = {
@@ -50,6 +51,7 @@ def identify(content: bytes) -> Binary:
     if content.startswith(POCL):
         return Binary("a PoCL binary", "cpu")
     if content.startswith(_SPIRV):
+        _check_instructions(content)
         return Binary("SPIR-V", "spirv")
     if content.startswith(intel_chips.PATCH_TOKENS):
         return _intel(intel_chips.family_of_core(_core(content)))
@@ -91,6 +93,15 @@ def _of_elf(content: bytes) -> Binary:
     raise UsageError(
         f"an ELF file, but not {_KNOWN}; save what clGetProgramInfo gives for CL_PROGRAM_BINARIES"
     )
+
+
+def _check_instructions(spirv: bytes) -> None:
+    """After the header, each starts with its length in words, in the high half of its first word."""
+    first, offset = struct.Struct("<2xH" if spirv.startswith(_SPIRV[0]) else ">H2x"), _SPIRV_HEADER
+    _part(spirv, 0, offset)
+    while offset < len(spirv):
+        (words,) = first.unpack(_part(spirv, offset, first.size))
+        offset += len(_part(spirv, offset, 4 * max(words, 1)))
 
 
 def _core(patch_tokens: bytes) -> int:
