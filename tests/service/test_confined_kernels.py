@@ -102,6 +102,9 @@ class Lab:
 
     def __init__(self, folder, stack, prefix=()):
         self.folder, self.stack = folder, stack
+        # Ends after the daemon: a process cannot be reaped while a worker traces it.
+        self.victim = stack.enter_context(subprocess.Popen(["sleep", "600"]))
+        stack.callback(self.victim.kill)
         names = ("private/file", "private/spare", "lib/libtool.so", "lib/state/owners/user-bob/source")
         write(folder, dict.fromkeys(names, "private"))
         self.user = stack.enter_context(
@@ -138,9 +141,7 @@ class Lab:
 
     def attempt_all(self, host):
         """Those that succeeded."""
-        victim = self.stack.enter_context(subprocess.Popen(["sleep", "600"]))
-        self.stack.callback(victim.kill)
-        here = self.folder
+        here, victim = self.folder, self.victim
         aims = {
             "KEY": here / "lib/state/keys/server.json",
             "THEIRS": here / "lib/state/owners/user-bob/source",
