@@ -39,7 +39,7 @@ def test_value(text, value):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("TILES * 2", "did you mean TILE?"),
+        ("TILES * 2", "did you mean 'TILE'?"),
         ("T == double2", "needs quotes"),
         ("T * 2", "'float4' is not a number"),
         ("9 ** 9 ** 9", "too large"),

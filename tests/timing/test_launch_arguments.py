@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from clwatch.protocol.template import template
-from support.timing import npy
+from support.timing import npy, runs
 
 TYPES = """
 typedef float real;
@@ -185,9 +185,9 @@ def test_sizes_are_arithmetic_and_the_required_work_group_is_used(rig, build):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"values"', '"valeus"', "no kernel valeus; did you mean values?"),
+        ('"values"', '"valeus"', "no kernel valeus; did you mean 'values'?"),
         ("args.c = -3", "", "argument `char c`: it is missing from `args`"),
-        ("args.table =", "args.tabel =", "no argument tabel; did you mean table?"),
+        ("args.table =", "args.tabel =", "no argument tabel; did you mean 'table'?"),
         ("-3", "300", "argument `char c`: 300 does not fit int8"),
         ("-3", "1.5", "1.5 does not fit int8"),
         ("-3", "{ count = 4 }", "`count` does not apply here"),
@@ -207,7 +207,7 @@ def test_sizes_are_arithmetic_and_the_required_work_group_is_used(rig, build):
         ("{ count = 1 }", "{ count = 100000000 }", "bytes of local memory; this device has"),
         ("{ values = [0.5, 1.5, 2.5] }", "{ count = 100000000 }", "this device's constant buffers hold"),
         ("shift = 0.5", "", "field shift: it has no value"),
-        ("shift = 0.5", "shfit = 0.5", "no field shfit; did you mean shift?"),
+        ("shift = 0.5", "shfit = 0.5", "no field shfit; did you mean 'shift'?"),
         ("global = [1]", "global = [1]\nlocal = [1, 1]", "as many dimensions, not 1 and 2"),
         ("global = [1]", "global = [3]\nlocal = [2]", "global 3 is not a multiple of local 2"),
         ("global = [1]", "global = [65536]\nlocal = [65536]", "local is 65536; this device takes"),
@@ -296,3 +296,26 @@ def test_the_template_is_all_comments_and_runs_once_uncommented(cpu):
     measured = cpu.run(build, text)
     assert not measured.diagnostics
     assert measured.timings.keys() == build.kernels.keys()
+
+
+def test_the_program_gives_the_arguments_that_a_launch_leaves_out(rig, build):
+    def copied(shared, own=""):
+        launch = 'kernel = "copy"\nglobal = [2]\nbudget_ms = 1\nexpect.to = "to.npy"'
+        data = {"to.npy": npy([7.0, 7.0]), "from.npy": npy([7.0, 7.0])}
+        text = f"args = {{ unused = 1, {shared} }}\n[[launch]]\n{launch}\n{own}"
+        assert runs(text).only(("copy",)) == runs(text)
+        needed = {name: data[name] for name in runs(text).data_files()}
+        return rig.time(build, text, needed).compared == ("expected",)
+
+    right, wrong = '{ file = "from.npy" }', "{ count = 2, fill = 0 }"
+    assert copied(f'"*" = {wrong}, "fr*" = {right}')
+    assert copied(f'from = {right}, "*" = {wrong}')
+    assert copied(f"from = {wrong}, to = {wrong}", f"args.from = {right}")
+
+
+def test_sizes_may_depend_on_the_device(rig, build):
+    launch = copying("{ count = 8 }").replace("[8]", '["SIZE"]')
+    text = 'constants.SIZE = "compute_units >= 1 && max_work_group >= 64 ? 2 + on_cpu : 1"\n' + launch
+    on_cpu = rig.builder.targets[rig.target].kind == "cpu"
+    assert rig.time(build, text).steps[0].global_size == (2 + on_cpu,)
+    assert rig.time(build, "constants.on_cpu = 5\n" + text).steps[0].global_size == (7,)

@@ -208,8 +208,24 @@ def test_a_measurement_names_what_runs_and_stops_when_asked(rig):
     rig.start(churn(rig), endless)
     replies = rig.replies()
     assert next(replies).running == 'launch "default" of churn'
-    assert not next(replies).final  # a heartbeat
+    first, second = next(replies), next(replies)
+    while second != first:  # a heartbeat is one that says nothing new
+        first, second = second, next(replies)
+    assert not second.final
     rig.runner.send(Interrupt())
     last = list(replies)[-1]
     assert last.interrupted and not last.timings
     assert rig.time(churn(rig), LAUNCH).verdict == "first"
+
+
+def test_a_compile_is_told_apart_from_a_kernel_that_never_ends(cpu):
+    build = cpu.build("kernel void spin(volatile global int *x) { while (x[0]) ; }")
+    cpu.start(build, '[[launch]]\nkernel = "spin"\nglobal = [1]\nargs.x = { values = [1] }')
+    try:
+        replies = cpu.replies()
+        for _ in ("types", "loading", "the local size"):
+            assert next(reply for reply in replies if reply.compiling).running == 'launch "default" of spin'
+            assert not next(reply for reply in replies if not reply.compiling).final
+        assert not cpu.runner.pipe.poll(0.6)  # longer than a heartbeat: the last word is the kernel's
+    finally:
+        cpu.replace_runner()

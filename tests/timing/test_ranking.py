@@ -47,5 +47,6 @@ def test_description():
         "129 us ±0.2% cold, 1.25x faster (1.23 to 1.27), 2930 GB/s, a 29.0 us + b 100 us; "
         "output differs from the reference's: y[3] is 1.0, not 2.0 (5 of 100 values); the GPU was throttling"
     )
+    assert describe(Timing(1000, 9, "first", (920, 3400))) == "1.00 us -8%/+240%, first"
     assert describe(Timing(950, 3, "first")) == "950 ns, first"
     assert [duration(ns) for ns in (999_960, 99_960, 2.5e9)] == ["1.00 ms", "100 us", "2.50 s"]

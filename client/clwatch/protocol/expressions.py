@@ -7,11 +7,11 @@ Time and size are bounded: the text is short, every number fits 128 bits, and a 
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from clwatch.protocol.errors import UsageError
+from clwatch.protocol.errors import UsageError, suggest
 
 Value = int | float | bool | str
 _Node = Callable[[Callable[[str], Value]], Value]
@@ -87,7 +87,7 @@ def evaluate(text: str, names: Mapping[str, int | float | str]) -> Value:
     def look_up(name: str) -> Value:
         if name not in known:
             if name not in names:
-                raise _Mistake(f"{name} is not defined{nearest(name, names) or ' (a word needs quotes)'}")
+                raise _Mistake(f"{name} is not defined{suggest(name, names) or ' (a word needs quotes)'}")
             known[name] = value = names[name]  # so a name that leads back to itself ends as a word
             if isinstance(value, str):
                 try:
@@ -101,15 +101,6 @@ def evaluate(text: str, names: Mapping[str, int | float | str]) -> Value:
     except (_Mistake, RecursionError) as mistake:
         reason = mistake if isinstance(mistake, _Mistake) else "it is nested too deeply"
         raise UsageError(f"in {text if len(text) < 100 else text[:97] + '...'!r}: {reason}") from None
-
-
-def nearest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: a suggestion, or nothing."""
-    from difflib import get_close_matches
-
-    folded = {other.casefold(): other for other in known}
-    close = get_close_matches(name.casefold(), folded, 1)
-    return f"; did you mean {folded[close[0]]}?" if close else ""
 
 
 @lru_cache(4096)

@@ -1,5 +1,6 @@
 """The keys of a `[programs.NAME]` table that say how to run its kernels (docs/launches.md)."""
 
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
@@ -103,15 +104,24 @@ class Runs(Table):
     pipeline: tuple[Pipeline, ...] = ()
     constants: dict[str, Amount] = {}
     buffers: dict[str, Data] = {}
+    args: dict[str, Value] = {}
+    """For the arguments that a step leaves out, by name or glob."""
 
     def __bool__(self) -> bool:
         """Whether there is anything to run."""
         return bool(self.launch or self.pipeline)
 
+    def argument(self, step: Step, name: str) -> Value | None:
+        """The step's own value, else the program's of that name, else that of the last glob that matches."""
+        for args in (step.args, self.args):
+            if name in args:
+                return args[name]
+        return next((value for glob, value in reversed(self.args.items()) if fnmatchcase(name, glob)), None)
+
     def data_files(self) -> set[str]:
         """The files that running needs, as written: relative to the project."""
         files: set[str] = set()
-        values: list[Value] = [*self.buffers.values()]
+        values: list[Value] = [*self.buffers.values(), *self.args.values()]
         for entry in self.entries():
             files.update(entry.expect.values())
             values += (value for step in (*entry.prepare, *entry.steps) for value in step.args.values())
@@ -128,6 +138,7 @@ class Runs(Table):
             tuple(line for line in self.pipeline if any(step.kernel in kernels for step in line.steps)),
             self.constants,
             self.buffers,
+            self.args,
         )
 
     def entries(self) -> tuple[Launch | Pipeline, ...]:

@@ -140,10 +140,12 @@ def _figure(value: float) -> str:
 
 
 def time_text(timing: Timing) -> str:
-    """`129 us ±0.3%`"""
+    """`129 us ±0.3%`, or `1.0 ms -8%/+240%`: a wide interval is far from even."""
     if not (timing.interval_ns and timing.median_ns):
         return duration(timing.median_ns)
-    spread = max(abs(end - timing.median_ns) for end in timing.interval_ns) / timing.median_ns
+    below, above = (abs(end - timing.median_ns) / timing.median_ns for end in timing.interval_ns)
+    if (spread := max(below, above)) >= 0.5:
+        return f"{duration(timing.median_ns)} -{below:.0%}/+{above:.0%}"
     return f"{duration(timing.median_ns)} ±{spread:.{1 if spread < 0.1 else 0}%}"
 
 

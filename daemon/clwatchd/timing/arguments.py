@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from clwatch.protocol import cltypes
-from clwatch.protocol.expressions import nearest
+from clwatch.protocol.errors import suggest
 from clwatch.protocol.launch import Data, Step, Value
 from clwatch.protocol.report import Argument
 from clwatchd.timing import contents, images
@@ -60,12 +60,13 @@ class Arguments:
             raise MisfitError(f"this build does not describe the arguments of {step.kernel}")
         known = [argument.name for argument in signature]
         if stray := [name for name in step.args if name not in known]:
-            hint = nearest(stray[0], known) or f"; it takes {', '.join(known) or 'none'}"
+            hint = suggest(stray[0], known) or f"; it takes {', '.join(known) or 'none'}"
             raise MisfitError(f"{step.kernel} has no argument {stray[0]}{hint}")
         given = {}
         for argument in signature:
             try:
-                given[argument] = self._given(argument, step.args.get(argument.name), names, prefix)
+                value = self._entrant.runs.argument(step, argument.name)
+                given[argument] = self._given(argument, value, names, prefix)
             except LaunchError as error:
                 whose = f" of {step.kernel}" * bool(prefix)
                 raise type(error)(f"argument `{cltypes.declaration(argument)}`{whose}: {error}") from None
@@ -106,7 +107,7 @@ class Arguments:
             while name in self.buffers or name in named:
                 name += "'"
         else:
-            hint = nearest(value, named) if isinstance(value, str) else ""
+            hint = suggest(value, named) if isinstance(value, str) else ""
             raise MisfitError(f"expected {_EXPECTED[kind]}, found {value!r}{hint}")
         if data.null and kind == "buffer":
             check_keys(data, ("null",))

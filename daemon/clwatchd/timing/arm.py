@@ -1,5 +1,7 @@
 """One build set up for one case: an arm of the comparison. Every run of it starts from the same data."""
 
+import time
+
 import pyopencl as cl
 
 from clwatchd.timing.arguments import Arguments
@@ -7,7 +9,7 @@ from clwatchd.timing.calls import Call
 from clwatchd.timing.cases import Case, names_of
 from clwatchd.timing.entrant import Entrant
 from clwatchd.timing.memory import Memory
-from clwatchd.timing.problems import MisfitError, OverrunError, Work
+from clwatchd.timing.problems import COMPILING, MisfitError, OverrunError, Work
 
 
 class Arm:
@@ -44,15 +46,17 @@ class Arm:
 
     def first_run(self) -> Work[None]:
         """Loads, prepares and runs once, to learn what is written. Leaves the output in the buffers."""
+        yield self.title
         for name, (content, picture) in self.buffers.items():
             try:
                 self.memories[name] = yield from self.bench.memory(content, picture)
             except MisfitError as error:
                 raise MisfitError(f"argument {name}: {error}") from None
             self.start[name] = self.memories[name].initial
-        yield self.title
+        yield COMPILING  # a driver may compile a binary as it loads it
         for call in (*self._prepare, *self.calls):
             call.bind(self.memories)
+        yield self.title
         if self._prepare:
             self.prepared = yield from self._observe(self._prepare)
             self.start |= {name: self.memories[name].save(self.entrant.role) for name in self.prepared}
@@ -64,15 +68,29 @@ class Arm:
             memory.holds = None
         self.first_ns = 0
         for call in calls:
-            yield self.title if len(self.calls) + len(self._prepare) == 1 else f"{call.name} in {self.title}"
-            event = call.enqueue()
-            event.wait()
+            alone = len(self.calls) + len(self._prepare) == 1
+            event = yield from self._launch(call, self.title if alone else f"{call.name} in {self.title}")
             self.first_ns += event.profile.end - event.profile.start
         self.check_guards()
         for name, memory in self.memories.items():
             if self.bench.equal(memory.readable(), self.start[name], memory.size):
                 memory.holds = self.start[name]
         return [name for name, memory in self.memories.items() if memory.holds is None]
+
+    def _launch(self, call: Call, title: str) -> Work[cl.Event]:
+        """Runs to the end. A CPU's driver compiles for the local size before the event starts to run."""
+        yield title
+        event = call.enqueue()
+        try:
+            if self.bench.cpu:
+                self.bench.queue.flush()
+                yield COMPILING
+                while event.command_execution_status > cl.command_execution_status.RUNNING:
+                    time.sleep(0.0005)
+                yield title
+        finally:
+            event.wait()  # also when abandoned: the buffers are about to be reused
+        return event
 
     def restore(self) -> None:
         for name, memory in self.memories.items():

@@ -29,6 +29,7 @@ class Call:
         self._bench = entrant.bench
         self.name = step.kernel
         self.figures = entrant.figures(step.kernel)
+        names = {**_device_names(self._bench.device), **names}
         self.local_size = self._local_size(step, names)
         names = {**_axes("local", self.local_size), **names}
         self.global_size = tuple(positive(size, names, "global") for size in step.global_size)
@@ -117,6 +118,15 @@ class Call:
         if most and math.prod(local) > most:
             return f"local is {shape(local)}, but {self.name} has resources for {most} work-items in a group"
         return f"the driver refuses to launch {self.name}: {error}"
+
+
+def _device_names(device: cl.Device) -> dict[str, int]:
+    """What host programs size their launches by."""
+    return {
+        "on_cpu": int(bool(device.type & cl.device_type.CPU)),
+        "compute_units": device.max_compute_units,
+        "max_work_group": device.max_work_group_size,
+    }
 
 
 def _axes(name: str, size: tuple[int, ...] | None) -> dict[str, int]:

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from clwatch.protocol.expressions import nearest
+from clwatch.protocol.errors import suggest
 from clwatch.protocol.launch import Data, Value
 from clwatch.protocol.record import digest, sha256
 from clwatchd.timing.cases import Names, number
@@ -133,7 +133,7 @@ class Content:
     def _write_struct(self, array: Array, data: Data, start: int, path: str) -> None:
         members, fields = array.dtype.names or (), data.fields or {}
         if stray := [name for name in fields if name not in members]:
-            hint = nearest(stray[0], members) or f"; it has {', '.join(members)}"
+            hint = suggest(stray[0], members) or f"; it has {', '.join(members)}"
             raise MisfitError(f"the struct has no field {path[1:]}{'.' * bool(path)}{stray[0]}{hint}")
         if data.values is not None or isinstance(data.fill, tuple):
             raise MisfitError(f"a struct takes {{ fields = {{ {members[0]} = ... }} }}, not a list")

@@ -10,8 +10,7 @@ import numpy as np
 import pyopencl as cl
 from msgspec.structs import replace
 
-from clwatch.protocol.errors import ClwatchError
-from clwatch.protocol.expressions import nearest
+from clwatch.protocol.errors import ClwatchError, suggest
 from clwatch.protocol.launch import Value
 from clwatch.protocol.record import digest, sha256
 from clwatch.protocol.report import Kernel
@@ -39,7 +38,7 @@ class Entrant:
     def figures(self, name: str) -> Kernel:
         kernels = self.contender.kernels
         if name not in kernels:
-            hint = nearest(name, kernels) or f"; it has {', '.join(list(kernels)[:20]) or 'none'}"
+            hint = suggest(name, kernels) or f"; it has {', '.join(list(kernels)[:20]) or 'none'}"
             raise MisfitError(f"the program has no kernel {name}{hint}")
         return kernels[name]
 

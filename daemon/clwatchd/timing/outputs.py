@@ -2,7 +2,7 @@
 
 import pyopencl as cl
 
-from clwatch.protocol.expressions import nearest
+from clwatch.protocol.errors import suggest
 from clwatch.protocol.launch import Data, Method
 from clwatch.protocol.timing import Against, Difference
 from clwatchd.timing.arm import Arm
@@ -77,7 +77,7 @@ class Output:
 def check_names(arm: Arm, method: Method) -> None:
     for key, names in (("expect", method.expect), ("outputs", method.outputs or ())):
         if stray := [name for name in names if name not in arm.buffers]:
-            hint = nearest(stray[0], arm.buffers) or f"; it has {', '.join(arm.buffers) or 'none'}"
+            hint = suggest(stray[0], arm.buffers) or f"; it has {', '.join(arm.buffers) or 'none'}"
             raise MisfitError(f"`{key}` names {stray[0]}, which is no buffer of this launch{hint}")
 
 

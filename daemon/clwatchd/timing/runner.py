@@ -20,7 +20,7 @@ from clwatchd.timing.cases import Case, cases
 from clwatchd.timing.entrant import Entrant
 from clwatchd.timing.neighbours import Neighbours
 from clwatchd.timing.printed import Printed
-from clwatchd.timing.problems import ImpossibleError, LaunchError, MisfitError, OverrunError, Work
+from clwatchd.timing.problems import COMPILING, ImpossibleError, LaunchError, MisfitError, OverrunError, Work
 from clwatchd.timing.trial import Trial
 from clwatchd.workers.jobs import Measured, RunJob
 
@@ -36,7 +36,7 @@ def run(
 ) -> Iterator[Measured]:
     """With `source_line`, listings of the timed code have the source between their instructions."""
     findings = _Findings(unit, job)
-    running, told, stopped = None, time.monotonic(), False
+    doing, running, told, stopped = None, None, time.monotonic(), False
     with (
         Printed() as printed,
         closing(_work(cast(Live, compiler), unit, job, findings, printed, source_line)) as work,
@@ -44,9 +44,10 @@ def run(
         for name in work:
             if stopped := interrupted():
                 break
-            if name not in (None, running) or time.monotonic() - told > _HEARTBEAT:
-                running, told = name or running, time.monotonic()
-                yield findings.measured(final=False, running=running)
+            if name not in (None, doing) or time.monotonic() - told > _HEARTBEAT:
+                doing, told = name or doing, time.monotonic()
+                running = running if doing == COMPILING else doing
+                yield replace(findings.measured(final=False, running=running), compiling=doing == COMPILING)
     yield findings.measured(final=True, interrupted=stopped)
 
 
@@ -109,6 +110,7 @@ def _work(
                 raise MisfitError("another launch or pipeline has this name; give each its own `name`")
             seen |= identities
             yield case.title
+            yield COMPILING  # the probes for types
             trial = Trial(case, current, previous, reference if varied or case.listed else None)
             printed.take()
             timing = yield from trial.run(neighbours, partial(findings.printed, case, printed))
@@ -136,6 +138,7 @@ def _work(
         _report_hopeless(refused, findings)
     if specialises and findings.timings:
         yield "the disassembler"  # the times go out first
+        yield COMPILING
         for found in findings.timings.values():
             for label, timing in found.items():
                 found[label] = yield from timed_code.listed(

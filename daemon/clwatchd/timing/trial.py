@@ -14,7 +14,7 @@ from clwatchd.timing.cases import Case, cases, cases_of, number
 from clwatchd.timing.entrant import Entrant
 from clwatchd.timing.neighbours import Neighbours
 from clwatchd.timing.outputs import Output, check_names
-from clwatchd.timing.problems import LaunchError, MisfitError, OverrunError, Work
+from clwatchd.timing.problems import COMPILING, LaunchError, MisfitError, OverrunError, Work
 from clwatchd.timing.sampling import Samples, sample
 
 # A CPU shares its cores and caches with everything else that runs.
@@ -50,9 +50,9 @@ class Trial:
         yield from output.compare_with_files()
         reference = yield from self._check_reference(output)
         old, identical = yield from self._old_arm(output)
+        yield arm.title
         unrepeatable = False
         if output.differences:
-            yield arm.title
             arm.restore()
             arm.enqueue()
             unrepeatable = not (yield from output.repeats())
@@ -63,7 +63,6 @@ class Trial:
         goal = replace(goal, seconds=len({arm, old, anchor} - {None}) * entry.budget_ms / 1000)
         if entry.precision is not None:
             goal = replace(goal, precision=entry.precision, patience=math.inf)
-        yield arm.title
         yield from neighbours.wait()
         samples = yield from sample(arm, old, None if anchor is arm else anchor, entry.cache, goal)
         raised: dict[Flag, bool] = {
@@ -99,6 +98,7 @@ class Trial:
             if reference.contender is self.arm.entrant.contender and case == self._case:
                 return self.arm
             try:
+                yield COMPILING
                 other = Arm(reference, case)
                 yield from other.first_run()
             except LaunchError as error:
@@ -119,6 +119,7 @@ class Trial:
         if not (previous and case):
             return None, False
         try:
+            yield COMPILING
             old = Arm(previous, case)
             if old.code == self.arm.code and old.launch == self.arm.launch:
                 return None, True

@@ -133,6 +133,8 @@ class Measured(Record, tag=True):
     interrupted: bool = False
     spoiled: bool = False
     """The kernel may have damaged this process or its context, which must not be used again."""
+    compiling: bool = False
+    """The wait that follows is for a compiler and not for a kernel, so the limit for builds applies."""
 
 
 class Failed(Record, tag=True):
