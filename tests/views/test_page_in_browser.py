@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from clwatch.views.page import flow
 from support.git import commit_all
 from support.user import kernel, write
 
@@ -101,6 +102,7 @@ def test_the_overview_links_to_every_kernel_and_back(tab, report):
     expect(tab.locator(".cell:visible")).to_have_count(2)
 
 
+@pytest.mark.skipif(not flow.available(), reason="needs the extra `report`")
 def test_source_listing_graph_and_plot_are_tied(tab, report):
     visit(tab, report, 1)
     line, root = tab.locator(".source > div").nth(4), tab.locator(".listing p", has_text="v_sqrt").first

@@ -2,6 +2,9 @@ import random
 import subprocess
 import sys
 
+import pytest
+
+from clwatch.views.listing import split_instruction
 from clwatch.views.page.source import highlighted
 from support.user import kernel, write
 
@@ -51,3 +54,17 @@ def test_without_graphviz_the_page_is_written_and_the_gap_explained(user, tmp_pa
     done = subprocess.run(words, env=user.environment, capture_output=True, text=True)
     assert done.returncode == 0 and '".[report]"' in done.stderr
     assert "gfx906" in (tmp_path / "clwatch-report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ("    s_endpgm", ""),
+        ("mov", " rbp, rsp"),
+        ("@!P0 BRA", " .L0"),
+        ("(W) mov", " (8|M0) r1"),
+        ("%7 = OpLoad", " %4"),
+    ],
+)
+def test_the_mnemonic_is_found_after_a_predicate(parts):
+    assert split_instruction("".join(parts)) == parts

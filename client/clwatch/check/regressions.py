@@ -22,14 +22,16 @@ def against_file(
     tolerance: float,
     findings: Findings,
 ) -> None:
-    seen, new = set(), []
+    seen, new, compilers = set(), [], dict[str, None]()
     for one in subjects:
         now = entry_of(one)
         if not (was := saved.get(now.key)):
             new.append(now)
             continue
         seen.add(now.key)
-        than = "the baseline's" if was.compiler == now.compiler else f"the baseline's (by {was.compiler})"
+        than = "the baseline's"
+        if was.compiler != now.compiler:
+            compilers[f"the baseline is by {was.compiler}, and this build by {now.compiler}"] = None
         _figures(one, was.figures, than, file, tolerance, findings)
         for launch, time in now.times.items():
             old, found = was.times.get(launch), one.kernel.timings[launch]
@@ -46,6 +48,8 @@ def against_file(
             "misconfigured", "it has none of these kernels for these targets; run with --save", file
         )
         return
+    for message in compilers:
+        findings.remark("unclear", message, file)
     gone = [entry for key, entry in saved.items() if key not in seen and not left_out(entry)]
     for entries, what in ((new, "not in it"), (gone, "in it, but not built")):
         if entries:

@@ -11,7 +11,7 @@ from clwatch.protocol.timing import Timing
 from clwatch.results import Outcome
 
 Level = Literal["failed", "unclear", "misconfigured", "unchecked"]
-"""`unclear` is past its limit, but within the noise. `unchecked` was left out by the command line."""
+"""`unclear` is a doubt, such as a time within the noise. `unchecked` was left out by the command line."""
 
 EXIT_CODES: dict[Level, int] = {"failed": 1, "misconfigured": 2, "unclear": 0, "unchecked": 0}
 

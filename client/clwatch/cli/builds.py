@@ -69,7 +69,7 @@ def build(paths: Sequence[str], request: Request, hosts: Sequence[str]) -> Outco
 def tell_failures(outcome: Outcome) -> None:
     terminal, hosts = Terminal(), len({result.report.host for result in outcome}) > 1
     for diagnostic, results in words.merged_diagnostics(one for one in outcome if not one.ok).items():
-        if not diagnostic.code:
+        if diagnostic.severity == "error" or not diagnostic.code:
             terminal.write(
                 [words.diagnostic_line(diagnostic, results, hosts=hosts)], sys.stderr, diagnostic.severity
             )
@@ -91,9 +91,13 @@ def earlier(path: str, request: Request, hosts: Sequence[str], number: int) -> l
             found.append(Build(save.result(), save.revision, save.sources()))
     if not found:
         what = f"revision {number}" if number >= 0 else f"save {-number} before the latest"
-        among = f" for {', '.join(others)}" if others else ""
+        among = f" for {', '.join(others)}" if others else " for these -t and -D" * _narrows(request)
         raise UsageError(f"the history of {path}{among} has no {what}; `clwatch history` lists what it has")
     return found[::-1]
+
+
+def _narrows(request: Request) -> bool:
+    return bool(request.targets or request.flags.defines)
 
 
 def require_kernel(name: str | None, builds: Sequence[Build]) -> None:

@@ -57,8 +57,9 @@ def run(arguments: argparse.Namespace) -> int:
     findings = gate.check(outcome, saving=arguments.save)
     verdicts = findings.verdicts
     if any(map(_is_slow, verdicts)):
-        again = gate.check(builds.build(paths, request, arguments.hosts), saving=arguments.save)
-        verdicts = _confirmed(verdicts, again.verdicts)
+        again = builds.build(paths, request, arguments.hosts)
+        if again.exit_code <= outcome.exit_code:  # a second measurement that failed clears nothing
+            verdicts = _confirmed(verdicts, gate.check(again, saving=arguments.save).verdicts)
     code = max([outcome.exit_code, *(EXIT_CODES[verdict.level] for verdict in verdicts)])
     if not (code or findings.compared or arguments.save):
         verdicts, code = [*verdicts, Verdict("misconfigured", _NOTHING)], 2

@@ -10,7 +10,7 @@ from clwatch.protocol.record import Table
 Count = Annotated[int, Meta(ge=0)]
 
 _UNITS = {"ns": 1, "us": 1e3, "\u00b5s": 1e3, "\u03bcs": 1e3, "ms": 1e6, "s": 1e9}
-_TIME = re.compile(rf"(?a)\s*(\d{{1,15}}(?:\.\d*)?|\.\d+)\s*({'|'.join(_UNITS)})\s*")
+_TIME = re.compile(rf"\s*([0-9]{{1,15}}(?:\.[0-9]*)?|\.[0-9]+)\s*({'|'.join(_UNITS)})\s*")
 
 
 class Budget(Table):

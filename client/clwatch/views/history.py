@@ -17,7 +17,7 @@ from clwatch.views.grid import grid
 COLUMNS = (
     *("revision", "saved", "commit", "host", "root", "program", "target", "variant", "compiler", "kernel"),
     *WORDS,
-    *("launch", "median_ns", "low_ns", "high_ns", "samples", "verdict", "ratio", "remarks"),
+    *("launch", "median_ns", "low_ns", "high_ns", "samples", "verdict", "ratio", "baseline", "remarks"),
 )
 _HEADINGS = (
     "revision",
@@ -54,7 +54,7 @@ def row(entry: Entry) -> dict[str, object]:
     cells += (report.target, report.slot.variant, report.compiler, name, *map(figures(kernel).get, WORDS))
     if found:
         cells += (launch, found.median_ns, *(found.interval_ns or (None, None)), found.samples)
-        cells += (found.verdict, found.ratio, "; ".join(timing.remarks(found)))
+        cells += (found.verdict, found.ratio, report.baseline, "; ".join(timing.remarks(found)))
     return dict.fromkeys(COLUMNS) | dict(zip(COLUMNS, cells, strict=False))
 
 
@@ -78,7 +78,9 @@ def table(found: Iterable[Entry]) -> Iterator[tuple[str, bool]]:
         report = entry[0].report
         key = (report.root, report.program, entry[1], report.slot.label, report.host)
         groups.setdefault(key, []).append(_cells(entry))
-    keys = sorted(groups)
+    keys = sorted(
+        groups, key=lambda key: (*key[:3], key[3].partition("@")[0], len(key[3]), *key[3:])
+    )  # 8 before 16
     lines = iter(
         grid([_HEADINGS, *(cells for key in keys for cells in groups[key])], right=(0, 3, 4, 5, 6, 7))
     )
@@ -97,7 +99,8 @@ def when(revision: Revision) -> str:
 
 def _cells(entry: Entry) -> tuple[str, ...]:
     revision, _, kernel, launch, found = entry
-    verdict = "; ".join((timing.verdict_text(found), *timing.remarks(found))) if found else ""
+    against = f" against {revision.report.baseline}" * bool(revision.report.baseline)
+    verdict = "; ".join((timing.verdict_text(found) + against, *timing.remarks(found))) if found else ""
     return (
         *(str(revision.id), when(revision), (revision.commit or words.UNKNOWN)[:8]),
         *(words.registers(kernel), words.spills(kernel), words.occupancy(kernel)),

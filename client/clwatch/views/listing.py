@@ -1,6 +1,7 @@
 """Listings and diffs for the terminal: in colour there, and plain in a pipe."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 
@@ -35,6 +36,7 @@ _KINDS: dict[Kind, str] = {
     "sync": DIM,
     "other": DIM,
 }
+_MNEMONIC = re.compile(r" *(?:(?:[(@]\S+|%\S+ =) +)*\S*")  # after a predicate, or SPIR-V's result
 _DIFF = {"+": "32", "-": "31", "@": "36"}
 
 
@@ -100,12 +102,16 @@ def kernel_lines(
         index = index_at.get(number)
         gutter = [(f"{'' if index is None else counts[index]:>4} ", DIM)] if counts else []
         if whole and found and index is not None:
-            indent = len(text) - len(text.lstrip())
-            mnemonic, gap, operands = text[indent:].partition(" ")
-            colour = _KINDS[whole.kinds[found.kind[index]]]
-            yield [*gutter, (text[:indent] + mnemonic, colour), (gap + operands, "")]
+            mnemonic, operands = split_instruction(text)
+            yield [*gutter, (mnemonic, _KINDS[whole.kinds[found.kind[index]]]), (operands, "")]
         else:
             yield [*gutter, (text, DIM if text.startswith(";") else "" if text.startswith(" ") else BOLD)]
+
+
+def split_instruction(text: str) -> tuple[str, str]:
+    """Up to the end of its mnemonic, and the rest."""
+    end = match.end() if (match := _MNEMONIC.match(text)) else 0
+    return text[:end], text[end:]
 
 
 def no_listing(report: Report) -> str:

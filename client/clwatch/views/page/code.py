@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from clwatch.protocol.analysis import KernelAnalysis, Kind
 from clwatch.protocol.record import Record
+from clwatch.views.listing import split_instruction
 
 _SOURCE_COMMENT = re.compile(r"; .+?:\d+(  |\Z)")
 
@@ -26,9 +27,9 @@ def rows(
     index_at = {line: index for index, line in enumerate(found.listing_line)} if found else {}
     for number, text in enumerate(listing.removesuffix("\n").split("\n"), 1):
         if found and (index := index_at.get(number)) is not None:
-            mnemonic, gap, operands = text.lstrip().partition(" ")
+            mnemonic, operands = split_instruction(text.lstrip())
             live = found.live_vector.registers[index] if found.live_vector else None
-            yield Row(gap + operands, mnemonic, kinds[found.kind[index]], found.source[index], live)
+            yield Row(operands, mnemonic, kinds[found.kind[index]], found.source[index], live)
         elif not text.startswith(";"):
             yield Row(text, kind="plain" if text.startswith(" ") else "label")
         elif not (beside and _SOURCE_COMMENT.match(text)):

@@ -1,12 +1,11 @@
 """Which kernels a page has, and how they stand in its tables."""
 
 from collections.abc import Iterable
-from functools import cached_property
 
 from clwatch.protocol import timing
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel, Report
-from clwatch.views import words
+from clwatch.views import summary, words
 from clwatch.views.page.records import Dossier
 
 _LEADERS = 10
@@ -33,7 +32,7 @@ class Sheet(Record):
 class Entrant(Record):
     sheet: Sheet
     label: str
-    place: timing.Place[tuple[str, str]]
+    place: timing.Place[summary.Entrant]
 
 
 class Ranking(Record):
@@ -54,32 +53,11 @@ class Family:
         """By variant, then by column."""
         self.columns: dict[str, Sheet] = {}
         """The first variant of each."""
+        self.rankings: list[Ranking] = []
 
     def add(self, sheet: Sheet) -> None:
         self.rows.setdefault(sheet.report.slot.variant, {})[sheet.column] = sheet
         self.columns.setdefault(sheet.column, sheet)
-
-    @cached_property
-    def rankings(self) -> list[Ranking]:
-        """One for each launch and device that has several variants or local sizes."""
-        contests: dict[tuple[str, str], dict[tuple[str, str], timing.Timing]] = {}
-        for sheet in (sheet for row in self.rows.values() for sheet in row.values()):
-            for label, found in sheet.kernel.timings.items():
-                launch = found.launch or label
-                size = label.removeprefix(launch).lstrip("@ ")
-                contests.setdefault((sheet.column, launch), {})[sheet.report.slot.variant, size] = found
-        return [
-            Ranking(
-                column,
-                column if launch == "default" else f"{column} ({launch})",
-                [
-                    Entrant(self.rows[place.label[0]][column], " ".join(place.label).strip(), place)
-                    for place in timing.rank(timings)
-                ],
-            )
-            for (column, launch), timings in contests.items()
-            if len(timings) > 1
-        ]
 
 
 class Overview:
@@ -102,6 +80,21 @@ class Overview:
             for name in report.kernels:
                 self.sheets.append(sheet := Sheet(f"k{len(self.sheets) + 1}", name, column, dossier))
                 families.setdefault(name, Family()).add(sheet)
+        self._rank(dossiers)
+
+    def _rank(self, dossiers: list[Dossier]) -> None:
+        sheets = {(sheet.dossier.result.key, sheet.name): sheet for sheet in self.sheets}
+        for contest, places in summary.contests(dossier.result for dossier in dossiers).items():
+            entrants = []
+            for place in places:
+                key, label = place.label
+                size = label.removeprefix(contest.launch).lstrip("@ ")
+                entrants.append(
+                    Entrant(sheets[key, contest.kernel], f"{key[2].variant} {size}".strip(), place)
+                )
+            first = entrants[0].sheet
+            title = first.column + f" ({contest.launch})" * (contest.launch != "default")
+            self.family(first).rankings.append(Ranking(first.column, title, entrants))
 
     def family(self, sheet: Sheet) -> Family:
         return self.programs[sheet.report.root, sheet.report.program][sheet.name]

@@ -30,21 +30,21 @@ class Dossier(Record):
     """By kernel. Empty where the code is the same, and absent where there was none."""
 
 
-def dossiers(results: Iterable[Result], baseline: str | None) -> list[Dossier]:
+def dossiers(results: Iterable[Result]) -> list[Dossier]:
     ordered = in_order(results)
     projects: dict[tuple[str, str], dict[Slot, Dossier]] = {}
     for result in ordered:
-        projects.setdefault(result.key[:2], {})[result.report.slot] = _begun(result, baseline)
+        projects.setdefault(result.key[:2], {})[result.report.slot] = _begun(result)
     for (host, root), found in projects.items():
         for save in past.recorded(host, root, tuple({slot.program for slot in found})):
             dossier = found.get(save.report.slot)
             if dossier and dossier.result.kernels and len(dossier.saves) < SAVES:
-                found[save.report.slot] = _with(dossier, save, baseline)
+                found[save.report.slot] = _with(dossier, save)
     return [projects[result.key[:2]][result.report.slot] for result in ordered]
 
 
-def _begun(result: Result, baseline: str | None) -> Dossier:
-    if baseline and "baseline" not in result.report.missing:
+def _begun(result: Result) -> Dossier:
+    if (baseline := result.report.baseline) and "baseline" not in result.report.missing:
         same = {name: b"" for name, kernel in result.kernels.items() if kernel.listing}
         return Dossier(result, against=baseline, diffs=same | daemon_diffs(result))
     # The daemon compared it with its last build, which is this same one if nothing was saved since.
@@ -52,11 +52,14 @@ def _begun(result: Result, baseline: str | None) -> Dossier:
     return Dossier(_having(result, kernels))
 
 
-def _with(dossier: Dossier, save: past.Save, baseline: str | None) -> Dossier:
+def _with(dossier: Dossier, save: past.Save) -> Dossier:
+    baseline = dossier.result.report.baseline
     if not dossier.saves:
         if not _is_of(save.report, dossier.result.report):
             return dossier  # saved since, or this one did not build
-        result = dossier.result if baseline else _judged_as(dossier.result, save.report)
+        result = (
+            dossier.result if baseline or save.report.baseline else _judged_as(dossier.result, save.report)
+        )
         own = replace(save.revision, report=result.report) if _is_timed(result.report) else save.revision
         return replace(dossier, result=result, sources=save.sources(), saves=(own,))
     if len(dossier.saves) == 1 and not baseline:
