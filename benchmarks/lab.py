@@ -10,7 +10,6 @@ import contextlib
 import itertools
 import json
 import shutil
-import signal
 import statistics
 import sys
 import tempfile
@@ -21,7 +20,7 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from clwatch.protocol.record import sha256
-from support.lab import CONFIG, TARGET, Host
+from support.lab import CONFIG, TARGET, Host, stopped
 from support.user import DEADLINE, User, finished, kernel, until, write
 
 MIB = 1 << 20
@@ -75,11 +74,8 @@ def clients(folder, count=50, saves=20):
 
         spread(outs)
         measure(f"{count} clients", outs)
-        processes[0].send_signal(signal.SIGSTOP)
-        try:
+        with stopped(processes[0]):
             measure(f"{count} clients, one of them stalled", outs[1:])
-        finally:
-            processes[0].send_signal(signal.SIGCONT)
         finished(result(outs[0], root), root / "a.cl")
 
 

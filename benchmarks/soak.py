@@ -27,16 +27,15 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.nullcontext() if network.why_not() else network.Network() as lab,
-        Bed(Path(folder), lab) as bed,
+        Bed(Path(folder), lab, disk_mib=1024) as bed,
     ):
         bed.check()
         for seed in range(arguments.seed, arguments.seed + arguments.rounds):
             print(f"\rround {seed}", end="", file=sys.stderr, flush=True)
             victims[bed.round(seed)] += 1
         print(file=sys.stderr)
-    print(
-        f"{arguments.rounds} rounds passed in {time.monotonic() - began:.0f} s, {'in namespaces' if lab else 'on loopback'}"
-    )
+    where = "in namespaces" if lab else "on loopback"
+    print(f"{arguments.rounds} rounds passed in {time.monotonic() - began:.0f} s, {where}")
     print("killed:", ", ".join(f"{victim} {count} times" for victim, count in sorted(victims.items())))
     print(f"a reader opened {bed.reader.reads} files meanwhile, and each was whole")
 

@@ -3,13 +3,12 @@
 import contextlib
 import os
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
 
 from support import network
-from support.lab import TARGET, tree
+from support.lab import TARGET, stopped, tree
 from support.soak import VICTIMS, Bed
 from support.user import finished, until, write
 
@@ -52,17 +51,6 @@ def listings(bed):
 
 
 @contextlib.contextmanager
-def stopped(*processes):
-    for process in processes:
-        process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.send_signal(signal.SIGCONT)
-
-
-@contextlib.contextmanager
 def full(disk):
     with contextlib.suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
         while filler.write(bytes(1 << 16)):
@@ -91,6 +79,20 @@ def test_a_partition(bed):
     hear(bed, "box: connected")
 
 
+def test_a_name_that_never_resolves_holds_up_no_other_host(bed, tmp_path):
+    (silent := bed.network.machine()).cut_off()
+    resolver = f"nameserver {silent.address}\n" * 3 + "options timeout:30 attempts:5\n"
+    for name, content in {"resolv.conf": resolver, "nsswitch.conf": "hosts: dns\n"}.items():
+        bed.laptop.run("mount", "--bind", write(tmp_path, {name: content}) / name, f"/etc/{name}")
+    hosts = bed.person.home / "config_home/clwatch/hosts"
+    write(hosts, {"lost.toml": (hosts / "box.toml").read_text().replace(bed.box.address, "lost.invalid")})
+    client = bed.person.start("mirror", "lost", "box", "-o", tmp_path / "out", prefix=bed.laptop.prefix)
+    client.says("lost: tcp://lost.invalid:7741 is unreachable: no answer")
+    bed.save()
+    finished(tmp_path / "out/box/blas/a.cl" / TARGET, bed.root / "a.cl")
+    assert client.stop() == 0
+
+
 def test_a_stopped_client_holds_up_nobody(bed):
     with stopped(bed.clients["mirror"]):
         for _ in range(6):
@@ -110,6 +112,16 @@ def test_a_full_disk_under_the_daemon(bed):
     with full(bed.state):
         bed.save()
         hear(bed, "No space left on device")
+
+
+def test_a_store_that_has_filled_its_disk_makes_room(bed):
+    litter = bed.state / "local/blobs" / ("0" * 64)
+    litter.write_bytes(bytes(4 << 20))
+    os.utime(litter, (0, 0))
+    with full(bed.state):
+        bed.save()
+        until(lambda: not litter.exists(), "the sweep")
+        bed.check()
 
 
 def test_damaged_blobs_and_indexes(bed):
@@ -141,15 +153,16 @@ def test_inotify_overflow(bed):
 def test_a_vanished_root_empties_no_mirror(bed, tmp_path, leaves_mount_point):
     before, copy = listings(bed), shutil.copytree(bed.root, tmp_path / "copy")
     shutil.rmtree(bed.root)
-    if leaves_mount_point:
-        bed.root.mkdir()
-    hear(bed, f"{bed.root}", ["mirror", "watch"])
-    hear(bed, "clwatch: ")
-    bed.host.daemon.stop()
-    bed.host.up()
-    hear(bed, "box: connected", ["mirror"])
-    assert listings(bed) == before
-    shutil.copytree(copy, bed.root, dirs_exist_ok=True)
+    try:
+        if leaves_mount_point:
+            bed.root.mkdir()
+        hear(bed, f"is in {bed.root}" if leaves_mount_point else f"{bed.root}: no such")
+        bed.host.daemon.stop()
+        bed.host.up()
+        hear(bed, "box: connected", ["mirror"])
+        assert listings(bed) == before
+    finally:
+        shutil.copytree(copy, bed.root, dirs_exist_ok=True)
     bed.save()
 
 

@@ -2,14 +2,13 @@
 
 import contextlib
 import random
-import signal
 
 import pytest
 
 import clwatch
 from clwatch.protocol import codec
 from clwatch.protocol import messages as m
-from support.lab import CONFIG, TARGET, Host, acting_as, free_port
+from support.lab import CONFIG, TARGET, Host, acting_as, free_port, stopped, tree
 from support.user import finished, kernel, until, write
 
 
@@ -20,15 +19,6 @@ def second(box, tmp_path_factory):
         tmp_path_factory.mktemp("second"), "second", {"fft": box.projects["fft"]}, settings=settings
     ) as host:
         yield host.up()
-
-
-@contextlib.contextmanager
-def stopped(process):
-    process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        process.send_signal(signal.SIGCONT)
 
 
 def test_each_save_goes_to_every_host_and_a_dead_or_slow_one_delays_none(guest, second, project, tmp_path):
@@ -102,6 +92,25 @@ def test_a_file_outside_the_fence_is_named_and_an_include_folder_lets_it_in(gues
         assert clwatch.build(project, hosts="box", include=tmp_path / "common").ok
 
 
+def test_a_narrower_request_deletes_nothing_and_namesakes_get_their_own_folders(guest, project, tmp_path):
+    out, namesake = tmp_path / "out", write(tmp_path / "other/mine", CONFIG | {"b.cl": kernel()})
+    write(project, {"b.cl": kernel("b")})
+    with acting_as(guest()):
+        clwatch.build(project, hosts="box", out=out, targets=[TARGET, "gfx900"])
+        before = tree(out).keys()
+        clwatch.build(project, hosts="box", out=out, targets=TARGET)
+        clwatch.build(project / "a.cl", hosts="box", out=out)
+        assert tree(out).keys() == before
+        (other,) = clwatch.build(namesake, hosts="box", out=out)
+    assert other.folder.parents[1].name.startswith("mine~")
+    assert tree(out).keys() > before
+
+
+def test_mirroring_a_daemon_that_watches_nothing_is_no_success(newcomer, tmp_path):
+    newcomer.serve()
+    assert "watches no project" in newcomer.run("mirror", "local", "--once", cwd=tmp_path, code=2).stderr
+
+
 def test_a_batch_of_a_thousand_files_does_not_hold_up_anothers_save(guest, project, tmp_path):
     ada, bob = guest(), guest()
     batch = write(
@@ -120,7 +129,7 @@ def test_a_batch_of_a_thousand_files_does_not_hold_up_anothers_save(guest, proje
         assert done() < 500
 
 
-def test_a_full_store_refuses_and_then_makes_room(second, newcomer, project):
+def test_a_source_past_the_stores_limit_is_refused_and_the_next_is_not(second, newcomer, project):
     second.invite(newcomer, "hoarder")
     filler = b"// " + random.Random(0).randbytes(600_000).hex().encode()
     with acting_as(newcomer):

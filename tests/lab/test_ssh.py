@@ -53,7 +53,8 @@ _PASSED = ("XDG_", "PATH", "OCL_ICD_", "POCL_", "CUDA_", "ROCM_", "ROCR_", "GPU_
 
 @pytest.fixture
 def laptop(remote, newcomer):
-    options = f"-o IdentitiesOnly=yes -o IdentityAgent=none -o BatchMode=yes -o UserKnownHostsFile={remote.folder}/known"
+    options = "-o IdentitiesOnly=yes -o IdentityAgent=none -o BatchMode=yes"
+    options += f" -o UserKnownHostsFile={remote.folder}/known"
     newcomer.own["CLWATCH_SSH"] = f"ssh -F none -i {remote.folder}/good {options}"
     newcomer.own["CLWATCH_REMOTE"] = str(BIN / "clwatch")
     newcomer.host = f"ssh://{pwd.getpwuid(os.geteuid()).pw_name}@127.0.0.1:{remote.port}"

@@ -47,6 +47,15 @@ def test_only_the_cache_is_dropped_for_space(tmp_path):
     store.close()
 
 
+def test_a_crowded_store_gives_up_its_cache_without_waiting_to_grow(tmp_path):
+    store = Store(tmp_path)
+    _, cached = build(store, 1, remember=False)
+    assert cached in collect(store, 1 << 30)
+    store.blobs.crowded = True
+    assert cached not in collect(store, 1 << 30)
+    store.close()
+
+
 def test_a_damaged_history_is_kept_with_its_blobs_until_the_user_removes_it(tmp_path):
     store = Store(tmp_path)
     _, old = build(store, 1)

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import signal
 import socket
 import time
 from unittest import mock
@@ -31,6 +32,17 @@ def free_port():
 def acting_as(user):
     """Makes the client code of this process that user's."""
     return mock.patch.dict(os.environ, user.own)
+
+
+@contextlib.contextmanager
+def stopped(*processes):
+    for process in processes:
+        process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.send_signal(signal.SIGCONT)
 
 
 def tree(folder):

@@ -19,7 +19,6 @@ from support.user import User, kernel, until, write
 
 VICTIMS = ("daemon", "worker", "mirror", "watch")
 _PROGRAMS = ("a.cl", "b.cl", "deep/c.cl", "deep/d.cl")
-_DISK_MIB = 16
 
 
 class Reader(threading.Thread):
@@ -57,9 +56,9 @@ class Reader(threading.Thread):
 class Bed(contextlib.ExitStack):
     """With a `network`, the host and the person each have a machine, and small disks for store and mirrors."""
 
-    def __init__(self, folder, network=None):
+    def __init__(self, folder, network=None, disk_mib=48):
         super().__init__()
-        self._folder, self._value = folder, 0
+        self._folder, self._value, self.network = folder, 0, network
         self.box, self.laptop = (network.machine(), network.machine()) if network else (None, None)
         self.root = write(folder / "blas", CONFIG | {"value.h": "#define VALUE 1\n"})
         for name in _PROGRAMS[::2]:
@@ -70,8 +69,8 @@ class Bed(contextlib.ExitStack):
         self.host.invite(self.person, "ada")
         self.state, self.disk = self.host.state / "owners", folder / "disk"
         if network:
-            self.box.small_disk(self.state, _DISK_MIB)
-            self.laptop.small_disk(self.disk, _DISK_MIB)
+            self.box.small_disk(self.state, disk_mib)
+            self.laptop.small_disk(self.disk, disk_mib)
             self.state, self.disk = self.box.sees(self.state), self.laptop.sees(self.disk)
         self.outs = {kind: self.disk / kind for kind in ("mirror", "watch")}
         self.host.up()

@@ -78,6 +78,7 @@ class Launch:
                 stdout=log,
                 stderr=log,
                 env=environment,
+                cwd="/",  # or it would keep this command's drive from being unmounted
                 start_new_session=True,
             )
         threading.Thread(target=self._process.wait, daemon=True).start()  # or it would linger as a zombie

@@ -116,7 +116,7 @@ class Server:
             except OSError as error:
                 self._refuse(
                     peer,
-                    UnavailableError(f"the daemon cannot store files: {error.strerror or error}"),
+                    UnavailableError(str(error)),
                     again=True,
                 )
             except Exception as error:  # one client's message must never stop the others'

@@ -1,9 +1,10 @@
 """One client's conversation with the daemon. Knows nothing of sockets."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Protocol
 
 import msgspec
@@ -72,11 +73,11 @@ class Session:
             case m.AskStatus():
                 self._send(self._host.status([*self._readable(), *self.pushed.values()]))
             case m.AskTargets() if not self._answering or self._answering.done():
-                self._answering = asyncio.create_task(self._answer_targets())
+                self._answering = asyncio.create_task(self._answer(self._targets))
             case m.AskCheckup() if self.person and self.person.role != "submit":
                 raise UnavailableError("this invite may only mirror, and `doctor` builds test kernels")
             case m.AskCheckup() if not self._answering or self._answering.done():
-                self._answering = asyncio.create_task(self._answer_checkup())
+                self._answering = asyncio.create_task(self._answer(self._checkup))
             case m.AskHistory():
                 self._send(self._history(message))
             case m.Stop() if not self.person:
@@ -189,13 +190,17 @@ class Session:
         self._recalled = (bench.store.blobs, set(itertools.chain.from_iterable(named)))
         return m.History(tuple(page), more=next(revisions, None) is not None)
 
-    async def _answer_targets(self) -> None:
+    async def _answer(self, find: Callable[[], Awaitable[m.Answer]]) -> None:
+        with self._refusing():
+            self._send(await find())
+
+    async def _targets(self) -> m.Targets:
         offers, gaps = await self._host.workshop.catalog.everything()
         targets = (msgspec.structs.replace(offer.target, name=offer.name, identity="") for offer in offers)
-        self._send(m.Targets(tuple(targets), tuple(gaps)))
+        return m.Targets(tuple(targets), tuple(gaps))
 
-    async def _answer_checkup(self) -> None:
-        self._send(m.Checkup(await doctor.examine(self._host.workshop, self._bench.owner)))
+    async def _checkup(self) -> m.Checkup:
+        return m.Checkup(await doctor.examine(self._host.workshop, self._bench.owner))
 
     def _wake(self) -> None:
         """All that happens in one turn of the event loop goes out together."""
@@ -205,13 +210,18 @@ class Session:
 
     def _flush(self) -> None:
         self._woken = False
-        try:
+        with self._refusing():
             if not self.closed and (want := self._receiver.next_want()):
                 self._send(want)
             while not self.closed and (update := self._feed.next_update()):
                 self._send(update)
+
+    @contextlib.contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
         except ClwatchError as error:
             self.refuse(error)
         except Exception as error:  # a fault of ours must not leave the client waiting
-            log.exception("sending an update")
+            log.exception("answering a client")
             self.refuse(UnavailableError(f"internal error: {error!r}"))

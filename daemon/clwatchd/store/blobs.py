@@ -32,7 +32,7 @@ class Blobs:
                 self._write(path, content)
             except OSError as error:
                 self.crowded |= error.errno in (errno.ENOSPC, errno.EDQUOT)
-                raise
+                raise OSError(f"the daemon cannot store files in {self._folder}: {error.strerror}") from None
             self.written += len(content)
         self._present.add(blob)
         return blob

@@ -48,21 +48,23 @@ class History:
         self._database = Database(folder / "history.sqlite", _VERSION, _SCHEMA, precious=True)
 
     def record(self, entry: Entry, commit: str | None) -> None:
-        """The same build again is no new revision. It adds its timings only if the revision had none."""
+        """The same build again is no new revision, unless its launches differ. It adds its timings only if the
+        revision had none, since the first verdicts tell what the save did."""
         report, inputs = entry.report, entry.inputs
         slot = (report.root, report.program, report.target, report.slot.variant)
         key = digest(inputs)
         last = self._database.run(
-            f"SELECT id, key, timed FROM revisions WHERE {_SLOT} ORDER BY id DESC LIMIT 1", *slot
+            f"SELECT id, key, entry FROM revisions WHERE {_SLOT} ORDER BY id DESC LIMIT 1", *slot
         )
-        if last and last[0][1] == key and (last[0][2] or not entry.timed):
+        same = _decoded(last[0][2]) if last and last[0][1] == key else None
+        if same and (not entry.timed or (same.timed and (same.runs, same.data) == (entry.runs, entry.data))):
             return
         content = (
             entry.timed,
             pack(_blobs_of(entry)),
             damage.sealed(msgspec.json.encode(entry)),
         )
-        if last and last[0][1] == key:
+        if same and not same.timed:
             self._database.run(
                 "UPDATE revisions SET timed = ?, blobs = ?, entry = ? WHERE id = ?",
                 *(*content, last[0][0]),
@@ -92,13 +94,16 @@ class History:
                     inputs = entry.inputs
                     yield Revision(before, when, commit, inputs.files, inputs.recipe.defines, entry.report)
 
-    def trim(self) -> set[str]:
-        """Applies the stated retention. Returns the blobs of what is left."""
+    def trim(self) -> None:
+        """Applies the stated retention."""
         self._database.run(
             """DELETE FROM revisions WHERE id IN (SELECT id FROM (SELECT id, row_number() OVER (
                 PARTITION BY root, program, target, variant ORDER BY id DESC) AS age FROM revisions) WHERE age > ?)""",
             limits.REVISIONS,
         )
+
+    def named(self) -> set[str]:
+        """The blobs of every revision."""
         named: set[str] = set()
         for number, column in self._database.run("SELECT id, blobs FROM revisions"):
             if (blobs := unpack(column)) is None:

@@ -32,8 +32,6 @@ class Store:
     async def collect(self, cache_bytes: int, published: Iterable[str]) -> None:
         """Does nothing until the store has grown by a share of itself, so its cost per save is constant."""
         threshold = min(cache_bytes // 4, max(_COLLECT_AFTER_BYTES, (self._remaining or 0) // 8))
-        if self.blobs.crowded:
-            cache_bytes = min(cache_bytes, self.size // 4)
         if self.blobs.crowded or self.blobs.written > (0 if self._remaining is None else threshold):
             try:
                 self._remaining = await asyncio.to_thread(self._collect, cache_bytes, set(published))
@@ -42,8 +40,16 @@ class Store:
                 log.warning("cannot tidy %s: %s", self.folder, error)
 
     def _collect(self, cache_bytes: int, published: set[str]) -> int:
-        named = published | self.cache.trim(cache_bytes) | self.history.trim()
-        return self.blobs.sweep(named | self.history.spared(self.blobs))  # trimming may have met damage
+        if self.blobs.crowded:
+            # Forgetting takes room on the disk, so first make some. A cached build without its blobs is a miss.
+            self._sweep(published)
+            cache_bytes = 0
+        self.history.trim()
+        return self._sweep(published | self.cache.trim(cache_bytes))
+
+    def _sweep(self, keep: set[str]) -> int:
+        keep = keep | self.history.named()  # first, as reading the history may be what finds it damaged
+        return self.blobs.sweep(keep | self.history.spared(self.blobs))
 
     def close(self) -> None:
         for part in (self.cache, self.history):
