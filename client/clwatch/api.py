@@ -78,8 +78,10 @@ def watch(
     A mistake in the configuration or a lost host is an outcome with `problems`, and watching goes on.
     """
     request, tally = make_request(**choices), Tally()
+    if not (paths := _listed(paths)):
+        raise UsageError("no file or folder was named")
     with Client(Path(out) if out else None, once=False) as client:
-        client.send(_listed(paths), request, _listed(hosts))
+        client.send(paths, request, _listed(hosts))
         for event in client.events():
             if isinstance(event, Health):
                 tally.add(event)

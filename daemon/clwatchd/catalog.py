@@ -18,6 +18,7 @@ from clwatchd.workers.process import Gave, WorkerError
 
 _GROUPS = {"devices": ("cpu", "gpu", "accelerator"), "gpu": ("gpu",)}
 _ASK_AGAIN_SECONDS = 5
+_PATH_HINT = ". A daemon keeps the PATH that it started with, until `clwatch stop`"
 
 
 class Offer(Record):
@@ -121,7 +122,9 @@ class Catalog:
         if family == backends.LIVE:
             offers, _ = await self.everything()
         elif not offers:
-            return UnavailableError(f"the target {name} needs a toolchain{gaps}; install {backend.INSTALL}")
+            return UnavailableError(
+                f"the target {name} needs a toolchain{gaps}; install {backend.INSTALL}{_PATH_HINT}"
+            )
         known = [label for offer in offers for label in (offer.name, *offer.target.aliases)]
         hint = suggest(name, [*_GROUPS, *known]) or "; `clwatch targets` lists them"
         return UsageError(f"there is no target {name!r}{hint}")

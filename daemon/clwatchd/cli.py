@@ -88,6 +88,8 @@ def _serve(arguments: argparse.Namespace) -> None:
         raise UsageError(f"{absent}: no such folder")
     options = Options(tuple(folder.absolute() for folder in arguments.folders), file, arguments.on_demand)
     os.umask(0o077)
+    if arguments.on_demand is not None:
+        os.chdir("/")  # or it would keep its first client's drive from being unmounted
     service.start_logging()
     socket = places.local_socket()
 

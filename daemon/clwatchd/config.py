@@ -1,5 +1,6 @@
 """The daemon's configuration file (config/clwatchd.toml shows every key)."""
 
+import os
 import platform
 import re
 from pathlib import Path
@@ -35,7 +36,9 @@ class Limits(Table):
 
 class DaemonConfig(Table):
     format: int = 1
-    name: str = field(default_factory=lambda: platform.node().partition(".")[0] or "host")
+    name: Annotated[str, Meta(min_length=1)] = field(
+        default_factory=lambda: platform.node().partition(".")[0] or "host"
+    )
     listen: str | None = None
     address: str | None = None
     """What invites tell people to connect to, where that is not `listen`."""
@@ -65,7 +68,7 @@ def read_daemon_config(file: Path) -> DaemonConfig:
     def absolute(key: str, path: str) -> str:
         if not path or "\0" in path:
             raise UsageError(f"{file}: {key}: expected the path of a folder")
-        return str((file.parent / Path(path).expanduser()).absolute())
+        return str((file.parent / os.path.expanduser(path)).absolute())
 
     projects = {
         name: ProjectTable(

@@ -7,6 +7,7 @@ import os
 import secrets
 import signal
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 
 from clwatch.protocol import limits
 from clwatch.protocol import messages as m
-from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.errors import ClwatchError, UsageError
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Slot
 from clwatchd import owners, served
@@ -63,12 +64,13 @@ class Daemon:
                 await self._apply(self.workshop.config)
                 if socket:
                     self._server.listen_locally(socket)
+                    upkeep.append(tasks.create_task(self._keep_reachable(socket)))
                 log.info("%s is ready: %s", self.workshop.config.name, self._summary())
                 self._supervisor.ready()
                 await self._stopping.wait()
                 for task in upkeep:
                     task.cancel()
-        except* ClwatchError as errors:
+        except* (ClwatchError, OSError) as errors:
             raise errors.exceptions[0] from None
         finally:
             self._supervisor.stopping()
@@ -107,6 +109,9 @@ class Daemon:
         """What can fail comes first, so that a bad configuration changes nothing."""
         folders = served.own_folders(list(self._options.folders))
         folders += (served.listed_folder(name, table) for name, table in config.projects.items())
+        for root, count in Counter(folder.root for folder in folders).items():
+            if count > 1:
+                raise UsageError(f"{root} is the project of several of the folders to watch; list it once")
         self._server.listen(config.listen)
         self.workshop.config = config
         await self.served.watch(folders)
@@ -122,7 +127,7 @@ class Daemon:
                 await self._apply(replace(config, state_dir=old.state_dir, jobs=old.jobs))
                 self._replan()
                 log.info("reloaded: %s", self._summary())
-            except ClwatchError as error:
+            except Exception as error:  # no configuration may end a running daemon
                 log.error("keeping the old configuration: %s", error)
             self._supervisor.ready()
 
@@ -135,6 +140,17 @@ class Daemon:
             elif time.monotonic() - self._last_client > (self._options.idle_seconds or float("inf")):
                 self.stop()
             await asyncio.sleep(min(m.BEAT_SECONDS, self._supervisor.interval))
+
+    async def _keep_reachable(self, socket: Path) -> None:
+        """A cleaner of /tmp may remove the socket, while our locks keep any other daemon from making one."""
+        while True:
+            await asyncio.sleep(m.BEAT_SECONDS)
+            if os.path.exists(socket):
+                continue
+            if self._options.idle_seconds is not None:
+                self.stop()
+            elif os.path.isdir(socket.parent):
+                self._server.listen_locally(socket)
 
     async def _tidy(self) -> None:
         while True:

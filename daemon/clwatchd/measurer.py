@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from clwatch.protocol.errors import ClwatchError, UnavailableError
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Diagnostic
+from clwatch.protocol.settings import Timeouts
 from clwatch.protocol.target import Target
 from clwatchd.builder import Lacking, build_job, content
 from clwatchd.devices import Devices
@@ -42,12 +43,16 @@ class Field(Record):
 class _Run:
     job: Job
     field: Field
-    timeout: float
+    timeouts: Timeouts
     findings: asyncio.Queue[Measured | None]
     latest: Measured = Measured(False)  # noqa: RUF009  # frozen
     has_turn: bool = False
     worker: Worker | None = None
     superseded: bool = False
+
+    @property
+    def patience(self) -> float:
+        return self.timeouts.build if self.latest.compiling else self.timeouts.run
 
 
 class Measurer:
@@ -60,10 +65,10 @@ class Measurer:
         self._queues: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def measure(
-        self, job: Job, field: Field, ticket: Ticket, timeout: float
+        self, job: Job, field: Field, ticket: Ticket, timeouts: Timeouts
     ) -> AsyncGenerator[Measured, None]:
         """Each finding as it comes. The last is `final`."""
-        run = _Run(job, field, timeout, asyncio.Queue())
+        run = _Run(job, field, timeouts, asyncio.Queue())
         task = asyncio.create_task(self._measure(run, ticket))
         task.add_done_callback(lambda _: run.findings.put_nowait(None))
         try:
@@ -139,7 +144,7 @@ class Measurer:
 
         interrupter = asyncio.create_task(interrupt())
         try:
-            while not (found := await worker.receive(Measured, run.timeout)).final:
+            while not (found := await worker.receive(Measured, run.patience)).final:
                 if found.timings != run.latest.timings and not disturbed.is_set():
                     run.findings.put_nowait(found)
                 run.latest = found
@@ -195,7 +200,11 @@ def _fate(run: _Run, error: WorkerError) -> Measured:
     if isinstance(error, Died) and error.killed:
         raise ClwatchError(f"{subject} {error}")
     message = str(error) if isinstance(error, Gave) else f"{subject} {error}"
-    if isinstance(error, Silent):
+    if run.latest.compiling and not isinstance(error, Gave):
+        message = f"the compile for {message}" + "; if it needs longer, raise `timeouts.build`" * isinstance(
+            error, Silent
+        )
+    elif isinstance(error, Silent):
         message += " and was stopped. Is there an endless loop? If it needs longer, raise `timeouts.run`"
     elif isinstance(error, Died):
         message += ". Does it reach outside its buffers?"

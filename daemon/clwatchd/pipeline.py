@@ -15,9 +15,9 @@ from clwatch.protocol.record import Record
 from clwatch.protocol.report import Report
 from clwatch.protocol.settings import Timeouts
 from clwatchd import reports
-from clwatchd.builder import Supply, failure
+from clwatchd.builder import Lacking, Supply, failure
 from clwatchd.measurer import BINARY, Field
-from clwatchd.plan import Inputs, Job
+from clwatchd.plan import Baseline, Inputs, Job
 from clwatchd.scheduler import Ticket
 from clwatchd.store.cache import Result
 from clwatchd.store.history import Entry
@@ -60,13 +60,7 @@ class Pipeline:
         if not self._order or self._order[1].timeouts != timeouts:
             return False
         old = self._order[0]
-        if self._read is not None and job.inputs.files.keys() == old.inputs.files.keys():
-            # The compiler told which files it read, so a change to any other changes nothing.
-            if any(
-                old.inputs.files[name] != job.inputs.files[name]
-                for name in (*self._read, *job.inputs.recipe.sources)
-            ):
-                return False
+        if self._read is not None and old.inputs.relevant(self._read) == job.inputs.relevant(self._read):
             old = replace(old, inputs=replace(old.inputs, files=job.inputs.files))
         return old == job
 
@@ -107,9 +101,8 @@ class Pipeline:
 
     async def _attempt(self, job: Job, save: Save) -> None:
         self._recall(job)
-        against = self._previous
-        if baseline := job.baseline:
-            against = await self._entry(job, baseline.inputs, save) if baseline.inputs else None
+        baseline = job.baseline
+        against = await self._baseline(job, baseline, save) if baseline else self._previous
         async with aclosing(self._stages(job, job.inputs, save)) as stages:
             async for result in stages:
                 report = self._report(job, result, save, against)
@@ -123,9 +116,7 @@ class Pipeline:
             reason = f"{baseline.name} has no such program or variant, or it does not build there"
             report = replace(report, missing=report.missing | {"baseline": reason})
         report = await self._with_diffs(report, against)
-        read = job.inputs.files if result.read is None else (*job.inputs.recipe.sources, *result.read)
-        files = {name: job.inputs.files[name] for name in read}
-        entry = Entry(report, replace(job.inputs, files=files), job.runs, job.data)
+        entry = Entry(report, replace(job.inputs, files=job.inputs.relevant(result.read)), job.runs, job.data)
         if job.runs and BINARY in report.files:
             self._show(replace(report, status="partial"))
             report = await self._measure(job, entry, against if baseline else self._previous_timed, save)
@@ -146,7 +137,7 @@ class Pipeline:
             rebuilt = await self._entry(job, replace(previous.inputs, recipe=recipe), save)
             previous = rebuilt and replace(rebuilt, runs=previous.runs, data=previous.data)
         field = Field(entry, previous, reference)
-        findings = self._bench.measurer.measure(job, field, save.ticket, save.timeouts.run)
+        findings = self._bench.measurer.measure(job, field, save.ticket, save.timeouts)
         async with aclosing(findings):
             async for found in findings:
                 report = reports.measured(entry.report, found, self._blobs)
@@ -155,6 +146,14 @@ class Pipeline:
         if report.status == "error":
             self._previous_timed = None  # it may be the one that hung, and must not fail every later save
         return report
+
+    async def _baseline(self, job: Job, baseline: Baseline, save: Save) -> Entry | None:
+        try:
+            return await self._entry(job, baseline.inputs, save) if baseline.inputs else None
+        except ClwatchError as error:
+            if isinstance(error, Lacking) or job.inputs.recipe.language in ("opencl", "clcpp"):
+                raise
+            return None  # edited PTX assembles on a machine that lacks the front end for its original
 
     async def _reference(self) -> Entry | None:
         """The first variant that ran, if it comes before this one. Its output is the one that is right."""

@@ -37,13 +37,18 @@ class Inputs(Record):
             release_identity(),  # our own parsers and added options shape the result
             self.recipe,  # sources, defines, options, include path, target, and the toolchain's identity
             self.root,  # an absolute include resolves by it
-            sorted(self.files),  # a file that appears or goes changes what an include finds
             [self.files[source] for source in self.recipe.sources],
         )
 
     def key(self, stem: str, read: tuple[str, ...] | None = None) -> str:
-        """With the files that the compiler is known to have read, the others do not count."""
-        return digest(stem, self.files if read is None else {name: self.files.get(name) for name in read})
+        return digest(stem, self.relevant(read))
+
+    def relevant(self, read: tuple[str, ...] | None) -> dict[str, str]:
+        """Where it is known what the compiler read, only those files count, and any that could shadow one."""
+        if read is None:
+            return self.files
+        names = {path.rpartition("/")[2] for path in (*read, *self.recipe.sources)}
+        return {path: blob for path, blob in self.files.items() if path.rpartition("/")[2] in names}
 
 
 class Baseline(Record):

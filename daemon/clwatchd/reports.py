@@ -48,6 +48,7 @@ def built(job: Job, result: Result, host: str, project: str, previous: Report | 
         kernels=kernels,
         files=result.files,
         missing=result.missing,
+        defines=inputs.recipe.defines,
         baseline=job.baseline.name if job.baseline else None,
         cached=result.cached,
     )

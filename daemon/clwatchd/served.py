@@ -10,7 +10,7 @@ from clwatch.protocol.settings import Request
 from clwatch.protocol.snapshot import Snapshot
 from clwatch.sources import project as sources
 from clwatch.sources.files import Fence
-from clwatch.sources.selection import project_root, select
+from clwatch.sources.selection import select
 from clwatch.sources.watcher import Watcher
 from clwatchd.config import ProjectTable
 from clwatchd.project import Project
@@ -27,7 +27,7 @@ def listed_folder(name: str, table: ProjectTable) -> sources.Project:
     reason = f"outside the project's folder; the administrator can add to `projects.{name}.readable`"
     fence = Fence.around((table.path, *table.readable), reason)
     folder = fence.folders[0]
-    root = project_root(folder, fence)
+    root = sources.project_root(folder, fence)
     return sources.Project(
         root, Request(paths=(folder.relative_to(root).as_posix(),)), lambda *_: fence, name
     )

@@ -91,6 +91,7 @@ def test_a_folder_with_its_own_configuration_is_its_own_project(user, tmp_path):
         (LAUNCH.replace("global = [4096]", ""), 'programs."k.cl".launch[0]: lacks the key global'),
         ('targets = "cpu"', "targets: expected array, got string"),
         ("targets = [", "Invalid value"),
+        ("targets = []", "targets: expected array of length >= 1"),
         ("format = 2", "reads format 1 only"),
         ("defines = { N = [] }", "the define N lists no value"),
         ("defines = { N = 99999999999999999999999 }", "does not fit in 64 bits"),
@@ -153,3 +154,13 @@ def test_the_first_variant_that_runs_is_the_reference(user, tmp_path):
     assert impossible.skipped
     assert not right.timings["default"].wrong
     assert wrong.timings["default"].wrong.against == "reference"
+
+
+def test_only_what_is_asked_for_is_read_and_all_of_it(user, tmp_path):
+    config = 'exclude = ["old/**"]\n' + LAUNCH.replace("count = 4096", 'file = "absent.npy"')
+    write(tmp_path, {"a.cl": kernel(), "k.cl": kernel(), "clwatch.toml": config, "old/x.cl": "oops"})
+    write(tmp_path, {"old/clwatch.toml": "", "n/clwatch.toml": "", "n/b.cl": kernel(), "n/c.cl": kernel()})
+    assert slots(clwatch.build("a.cl", targets="gfx906")) == ["a.cl gfx906"]
+    assert len(slots(clwatch.build([".", "n/b.cl"], targets="gfx906", run=False))) == 4
+    write(tmp_path / "n", {"clwatch.toml": 'only = ["b*"]'})
+    assert slots(clwatch.build("n", targets="gfx906")) == ["b.cl gfx906"]

@@ -107,3 +107,34 @@ def test_a_file_past_the_limit_is_refused(user, tmp_path):
         file.truncate(1 << 33)
     (result,) = clwatch.build("huge.cl", targets="gfx1100")
     assert "larger than the limit of 32 MiB" in result.diagnostics[0].message
+
+
+STRINGIZE = "#define Q(x) #x\n#define S(x) Q(x)\n"
+
+
+@pytest.mark.parametrize(
+    ("head", "files", "options"),
+    [
+        ("#include <x.h>\n", {"p/x.h": "#error", "alt/x.h": ""}, "-I alt"),
+        ('#include "x.h"\n', {"p/x.h": "", "alt/x.h": "#error"}, "-I alt"),
+        ('#include "../c/c.h"\n', {"c/c.h": '#define F "f.h"\n#include F\n', "c/f.h": ""}, ""),
+        (STRINGIZE + "#include S(../c/T.h)\n", {"c/f32.h": ""}, "-DT=f32"),
+        (STRINGIZE + "#include S(T.c)\n", {"p/f32.c": ""}, "-DT=f32"),
+        ('#warning not dir/*.h\n#include "x.h"\n', {"p/x.h": ""}, ""),
+        ("#ifdef X\n#error\n#endif\n", {}, "-DX -U X"),
+        (
+            '#include "real/x.h"\n#include "link/x.h"\n',
+            {"p/real/x.h": "#pragma once\nstruct s { int a; };"},
+            "",
+        ),
+        (
+            '#define T int\n#include "u.cl"\n',
+            {"p/u.cl": 'T gauss_kernel(T x) { return sizeof("kernel.h"); }'},
+            "",
+        ),
+    ],
+)
+def test_includes_resolve_as_they_do_for_clang(user, tmp_path, head, files, options):
+    write(tmp_path, {"p/k.cl": kernel(head=head), **files})
+    (tmp_path / "p/link").symlink_to("real")
+    assert len(essence("p", options=options)) == len(TARGETS)

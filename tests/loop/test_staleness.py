@@ -198,3 +198,31 @@ def test_a_burst_of_saves_ends_on_the_last(user, tmp_path):
     finished(folder, source)
     assert hex(1299) in (folder / "kernels/k.isa").read_text()
     assert user.status()["builds"] - builds < 100
+
+
+def test_a_new_file_rebuilds_a_computed_include_only_if_it_could_shadow(watch, tmp_path):
+    source = kernel(value="STEP", head="#include NAME\n")
+    write(tmp_path, {"p/k.cl": source, "far/x.h": "#define STEP 41\n", "near/.keep": ""})
+    saves, first = watch("p", defines={"NAME": "<x.h>"}, include=["near", "far"])
+    assert step(first) == 41
+    write(tmp_path, {"p/new.cl": kernel()})
+    assert programs(next(saves)) == ["new.cl"]
+    write(tmp_path, {"near/x.h": "#define STEP 42\n"})
+    assert step(next(saves)) == 42
+
+
+def test_a_folder_that_is_swapped_or_relinked(watch, tmp_path, monkeypatch):
+    monkeypatch.setattr("clwatch.sources.watcher._RESCAN_SECONDS", 600)  # so that only events can tell
+    source = kernel(value="A + B", head='#include "../common/a.h"\n#include "inc/b.h"\n')
+    headers = {"common/a.h": "A 41", "next/a.h": "A 42", "v1/b.h": "B 0", "v2/b.h": "B 1"}
+    write(tmp_path, {"p/k.cl": source} | {name: f"#define {text}\n" for name, text in headers.items()})
+    (tmp_path / "p/inc").symlink_to("../v1")
+    saves, first = watch("p")
+    assert step(first) == 41
+    (tmp_path / "common").rename(tmp_path / "old")
+    (tmp_path / "next").rename(tmp_path / "common")
+    assert step(next(saves)) == 42
+    subprocess.run(["ln", "-sfn", "../v2", "p/inc"], check=True)
+    assert step(next(saves)) == 43
+    write(tmp_path, {"clwatch.toml": ""})
+    assert "now governs" in next(saves).problems[0].message

@@ -233,7 +233,7 @@ def test_times_are_shown_beside_a_running_watch(editor, user, tmp_path):
     user.start("watch", project, "-t", "gfx906", "-o", tmp_path / "out")
     editor.open(project / "k.cl")
     [(_, title)] = editor.lenses_saying("fastest of 2)", 1)
-    assert re.match(r"cpu@N=[12] \(.*\): .*\d [num]s ±", title)
+    assert re.match(r"cpu@N=[12] \(.*\): .*\d [num]s [±-]", title)
     assert re.search(r"cpu@N=[12]: .* cold, ", editor.hover(0))
     editor.save(f"// only a comment\n{kernel()}")
     assert editor.lenses_saying("same", 1)[0][0] == 1

@@ -68,6 +68,7 @@ def main() -> NoReturn:
 
 
 def _guarded() -> int:
+    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # if closed
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -78,7 +79,9 @@ def _guarded() -> int:
     except BrokenPipeError:
         return _PIPE_CLOSED
     except (ClwatchError, OSError) as error:
-        print(f"clwatch: {printable(str(error))}", file=sys.stderr)
+        is_adrift = isinstance(error, FileNotFoundError) and not error.filename  # as os.getcwd() raises it
+        reason = "the current folder has been removed; change to another" if is_adrift else str(error)
+        print(f"clwatch: {printable(reason)}", file=sys.stderr)
         return error.exit_code if isinstance(error, ClwatchError) else 2
     except KeyboardInterrupt:
         return _INTERRUPTED

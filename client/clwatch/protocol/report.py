@@ -103,6 +103,8 @@ class Report(Record):
     """Each artifact that a build normally has and this one lacks, with the reason."""
     stale: tuple[str, ...] = ()
     """Those of `files` that are left from the previous good build. After an error, their first line says so."""
+    defines: dict[str, str] = {}
+    """All of them, the variant's among them."""
     baseline: str | None = None
     """The git revision or original program that changes and verdicts are against, if not the last save."""
     cached: bool = False

@@ -4,7 +4,7 @@ import posixpath
 import shlex
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Annotated
 
 from msgspec import Meta
@@ -44,14 +44,25 @@ class Timeouts(Table):
     run: Annotated[float, Meta(gt=0)] = 10
 
 
-class Config(TargetTable):
+class Config(TargetTable, dict=True):
     format: int = 1
-    targets: tuple[str, ...] = ("devices",)
+    targets: Annotated[tuple[str, ...], Meta(min_length=1)] = ("devices",)
     hosts: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     timeouts: Timeouts = Timeouts()
     target: dict[str, TargetTable] = {}
     programs: dict[str, ProgramTable] = {}
+
+    @cached_property
+    def tables_by_path(self) -> dict[str, list[tuple[int, str]]]:
+        """Each program table's place and name, under the path that it names, or under "*" for a glob."""
+        index: dict[str, list[tuple[int, str]]] = {}
+        for place, (name, table) in enumerate(self.programs.items()):
+            path = name if table.sources else "*" if is_glob(name) else posixpath.normpath(name)
+            index.setdefault(path, []).append((place, name))
+        return index
+
     budget: tuple[Budget, ...] = ()
 
 
@@ -90,11 +101,19 @@ def matches(path: str, pattern: str) -> bool:
     return path == pattern or any(fnmatchcase(path, form) for form in forms)
 
 
+def is_glob(pattern: str) -> bool:
+    return any(character in pattern for character in "*?[")
+
+
 def program_tables(config: Config, program: str) -> list[ProgramTable]:
+    parts = program.split("/")
+    paths = {"*", *("/".join(parts[: depth + 1]) for depth in range(len(parts)))}
+    names = (
+        name for _, name in sorted(found for path in paths for found in config.tables_by_path.get(path, ()))
+    )
+    tables = ((name, config.programs[name]) for name in names)
     return [
-        table
-        for name, table in config.programs.items()
-        if name == program or (not table.sources and matches(program, name))
+        table for name, table in tables if name == program or (not table.sources and matches(program, name))
     ]
 
 
@@ -120,18 +139,26 @@ def flags_for(
         own_dirs = () if layer is request.flags else own_dirs
         include_dirs[:0] = map(posixpath.normpath, (*own_dirs, *layer.include))
         where += layer.where
+        if labels is not None:  # the defines come after all options, so -U must not wait for the compiler
+            defines = {name: values for name, values in defines.items() if f"-U{name}" not in plain}
         for name, value in (*own_defines, *layer.defines.items()):
             values = tuple(map(_spelling, value if isinstance(value, tuple) else (value,)))
             defines[name] = values if labels is not None else defines.get(name, ()) + values
             if isinstance(value, tuple):
                 varied[name] = None
-    return Flags(tuple(options), tuple(include_dirs), defines, tuple(varied), tuple(where))
+    return Flags(
+        tuple(options),
+        tuple(include_dirs),
+        defines,
+        tuple(name for name in varied if name in defines),
+        tuple(where),
+    )
 
 
 def search_path(sources: tuple[str, ...], flags: Flags) -> tuple[str, ...]:
-    """Where an `#include` is looked for, after the including header's own folder."""
+    """Where an `#include` is looked for, after the including file's own folder."""
     beside = (posixpath.dirname(source) or "." for source in sources)
-    return tuple(dict.fromkeys((*beside, *flags.include_dirs, ".")))
+    return tuple(dict.fromkeys((*flags.include_dirs, *beside, ".")))
 
 
 def runs_for(tables: list[ProgramTable]) -> Runs:
@@ -163,14 +190,18 @@ def split_options(text: str) -> tuple[tuple[str, ...], tuple[tuple[str, str], ..
         words = iter(shlex.split(text))
     except ValueError as error:
         raise UsageError(f"cannot read the options {text!r}: {str(error).lower()}") from None
-    plain, defines, folders = [], [], []
+    plain, folders = [], []
+    defines: list[tuple[str, str]] = []
     for word in words:
-        if not word.startswith(("-D", "-I")):
+        if not word.startswith(("-D", "-I", "-U")):
             plain.append(word)
         elif not (operand := word[2:] or next(words, "")):
             raise UsageError(f"the options {text!r} end with {word}, which needs a value")
         elif word.startswith("-D"):
             defines.append(split_define(operand))
+        elif word.startswith("-U"):
+            plain.append(f"-U{operand}")
+            defines = [define for define in defines if define[0] != operand]
         else:
             folders.append(operand)
     return tuple(plain), tuple(defines), tuple(folders)

@@ -47,7 +47,13 @@ class Files(Protocol):
         """Raises Unreadable."""
 
     def entries(self, folder: str) -> tuple[list[str], list[str]] | None:
-        """The names of the files and of the real folders in it. None if there is no such folder."""
+        """The names of the files and of the real folders in it. None if there is no such folder.
+
+        Raises Unreadable.
+        """
+
+    def past_links(self, path: str) -> str | None:
+        """The file's absolute path without links to folders, if `path` goes through any."""
 
 
 class Disk:
@@ -85,8 +91,13 @@ class Disk:
                         raise Unreadable(f"{path} is {self._fence.reason}")
                 check_size(path, info.st_size, largest)
                 return file.read()
-        except OSError as error:
-            raise Unreadable(f"cannot read {path}: {error.strerror}") from None
+        except (OSError, ValueError) as error:
+            raise Unreadable(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+    def past_links(self, path: str) -> str | None:
+        folder, name = os.path.split(os.path.join(self._root, path))
+        real = os.path.realpath(folder)
+        return None if real == os.path.normpath(folder) else Path(real, name).as_posix()
 
     def entries(self, folder: str) -> tuple[list[str], list[str]] | None:
         whole = os.path.join(self._root, folder)
@@ -98,10 +109,10 @@ class Disk:
             with os.scandir(whole) as found:
                 for entry in found:
                     (folders if entry.is_dir(follow_symlinks=False) else files).append(entry.name)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
+        except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
         except OSError as error:
-            raise UsageError(f"cannot list {whole}: {error.strerror}") from None
+            raise Unreadable(f"cannot list {whole}: {error.strerror}") from None
         return files, folders
 
 

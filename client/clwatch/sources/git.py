@@ -12,7 +12,7 @@ from clwatch.sources.files import Disk, Fence, Unreadable, check_size
 
 
 def repository(folder: Path) -> Path | None:
-    return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+    return next((parent for parent in (folder, *folder.parents) if os.path.exists(parent / ".git")), None)
 
 
 def commit(top: Path) -> str | None:
@@ -99,6 +99,9 @@ class GitRevision:
             return self._disk.entries(folder)
         found = self._folders.get(name)
         return (list(found[0]), list(found[1])) if found else None
+
+    def past_links(self, path: str) -> str | None:
+        return self._disk.past_links(path)
 
     def _tracked(self, path: str) -> str | None:
         """The path within the repository, following links as they lead today."""

@@ -8,8 +8,11 @@ import re
 from clwatch.protocol.record import Record
 
 _SPLICE = re.compile(rb"\\[ \t]*\r?\n")
+# The group is what only looks as if it held a comment: a message, a string or a character.
 _COMMENT = re.compile(
-    rb"""("(?:[^"\\\r\n]|\\.){0,4096}+"|'(?:[^'\\\r\n]|\\.){0,16}+')|//[^\r\n]*|/\*.*?(?:\*/|\Z)""", re.DOTALL
+    rb"""(#[ \t]*(?:warning|error)\b[^\r\n]*|"(?>(?:[^"\\\r\n]|\\.){0,4096})"|'(?>(?:[^'\\\r\n]|\\.){0,16})')"""
+    rb"|//[^\r\n]*|/\*.*?(?:\*/|\Z)",
+    re.DOTALL,
 )
 _INCLUDE = re.compile(
     rb"(?:(?:#|%:)[ \t]*(?:include(?:_next)?|import)\b|__has_include(?:_next)?\s*\()[ \t]*"
@@ -18,7 +21,9 @@ _INCLUDE = re.compile(
 _DEFINED_NAME = re.compile(rb'#[ \t]*define[ \t]+\w+[ \t]+["<]([^">\r\n]+)[">]')
 _FILE_NAME = re.compile(rb"(?<![\w./-])[\w./-]++")
 # hashcat's KERNEL_FQ counts, since kernels may be declared through a macro.
-_KERNEL = re.compile(rb"kernel(?:(?<![A-Za-z0-9]kernel)\b|_fq\b)")
+_KERNEL = re.compile(
+    rb"kernel(?:(?<!\wkernel)|(?<=\b__kernel))\s+[A-Za-z_]|KERNEL(?:_FQ)?\b(?=\s*[A-Za-z_(])"
+)
 
 
 class Mentions(Record):
@@ -41,7 +46,7 @@ def mentions(content: bytes) -> Mentions:
             includes.append(quoted or angled)
     guesses = _DEFINED_NAME.findall(code)
     guesses += (word for expression in computed for word in _FILE_NAME.findall(expression) if b"." in word)
-    return Mentions(_names(includes), bool(computed), _names(guesses), bool(_KERNEL.search(code.lower())))
+    return Mentions(_names(includes), bool(computed), _names(guesses), bool(_KERNEL.search(code)))
 
 
 def _names(found: list[bytes]) -> tuple[str, ...]:

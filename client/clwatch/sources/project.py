@@ -1,7 +1,9 @@
 """One project's snapshots, each made with as little reading as the change allows."""
 
+import contextlib
 import os
 from collections.abc import Callable, Hashable, Iterable
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,8 +11,8 @@ from msgspec.structs import replace
 from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import sha256
-from clwatch.protocol.settings import CONFIG_NAME, Config, Request
-from clwatch.protocol.snapshot import Problem, Snapshot
+from clwatch.protocol.settings import CONFIG_NAME, Config, Request, program_tables
+from clwatch.protocol.snapshot import Problem, Program, Snapshot
 from clwatch.sources import git
 from clwatch.sources.config import read_config
 from clwatch.sources.files import Disk, Fence, Files, Unreadable
@@ -24,6 +26,12 @@ for reading the configuration itself."""
 
 def unfenced(root: Path, config: Config | None) -> None:
     return None
+
+
+def project_root(folder: Path, fence: Fence | None = None) -> Path:
+    """The folder of the nearest `clwatch.toml`, else `folder`."""
+    parents = (parent for parent in (folder, *folder.parents) if not fence or fence.admits(parent))
+    return next((parent for parent in parents if os.path.isfile(parent / CONFIG_NAME)), folder)
 
 
 class Project:
@@ -56,7 +64,7 @@ class Project:
 
     def looked_for(self) -> list[str]:
         """Every path whose creation, change or removal could change the snapshot."""
-        return [CONFIG_NAME, *self.reach.seen, *self._data]
+        return [CONFIG_NAME, f"../{CONFIG_NAME}", *self.reach.seen, *self._data]
 
     def forget_folder(self) -> None:
         """The project's folder was removed. One that stands there now is another."""
@@ -79,7 +87,7 @@ class Project:
             reach.folders, reach.nested = self.reach.folders | reach.folders, self.reach.nested
             self.snapshot = replace(self.snapshot, problems=(Problem.of(error),), scanned=False)
         else:
-            hashes, data = reach.hashes(), self._read_data(config, reach)
+            hashes, data = reach.hashes(), self._read_data(config, programs, reach)
             self._path_of = {sha: reach.paths[name] for name, sha in hashes.items()}
             self.snapshot = replace(
                 self.snapshot,
@@ -117,23 +125,26 @@ class Project:
 
     def content(self, blob: str) -> bytes | None:
         """A file of the latest snapshot. None if it has changed since: a newer snapshot will then follow."""
-        content = None
-        if path := self._path_of.get(blob):
-            content = source_content(self._files, path)
-        elif path := next((path for path, sha in self.snapshot.data.items() if sha == blob), None):
-            try:
-                content = self._files.read(path, limits.DATA_BYTES)
-            except Unreadable:
-                return None
-        if content is not None and sha256(content) == blob:
-            return content
+        snapshot, paths = self.snapshot, self.reach.paths
+        # The usual path first; the search is for when that file has changed and has a twin that has not.
+        twins = (paths.get(name) for name, sha in snapshot.files.items() if sha == blob)
+        for path in chain([self._path_of[blob]], twins) if blob in self._path_of else ():
+            if path and sha256(content := source_content(self._files, path)) == blob:
+                return content
+        for path in (path for path, sha in snapshot.data.items() if sha == blob):
+            with contextlib.suppress(Unreadable):
+                if sha256(content := self._files.read(path, limits.DATA_BYTES)) == blob:
+                    return content
         return self._baseline.content(blob) if self._baseline else None
 
     def _read_config(self) -> Config:
         files = self._open(self.root, self._fencing(self.root, None))
-        if files.stamp(CONFIG_NAME) is None:
-            return Config()
-        return read_config(files.read(CONFIG_NAME), str(self.root / CONFIG_NAME))
+        if files.stamp(CONFIG_NAME) is not None:
+            return read_config(files.read(CONFIG_NAME), str(self.root / CONFIG_NAME))
+        above = project_root(self.root, self._fencing(self.root, None))
+        if above != self.root and self._open is Disk and self.root.is_dir():
+            raise UsageError(f"{above / CONFIG_NAME} now governs {self.root}; start the command again")
+        return Config()
 
     def _check_present(self, has_programs: bool, reach: Reach) -> None:
         """Tells a folder whose last kernel was deleted from one that vanished, or an empty mount point."""
@@ -152,18 +163,19 @@ class Project:
             return None
         return info.st_dev, info.st_ino
 
-    def _read_data(self, config: Config, reach: Reach) -> dict[str, str]:
+    def _read_data(self, config: Config, programs: dict[str, Program], reach: Reach) -> dict[str, str]:
         known, self._data = self._data, {}
-        for table in config.programs.values() if self.request.run else ():
-            for path in table.data_files():
-                stamp = self._files.stamp(path)
-                try:
-                    is_known = stamp is not None and path in known and known[path][0] == stamp
-                    sha = known[path][1] if is_known else sha256(self._files.read(path, limits.DATA_BYTES))
-                except Unreadable as error:
-                    reach.problems.append(Problem(f"{self.root / CONFIG_NAME}: {error}"))
-                    stamp, sha = None, ""
-                self._data[path] = (stamp, sha)
+        names = {*programs, *(program.original.name for program in programs.values() if program.original)}
+        tables = (table for name in names if self.request.run for table in program_tables(config, name))
+        for path in sorted({path for table in tables for path in table.data_files()}):
+            stamp = self._files.stamp(path)
+            try:
+                is_known = stamp is not None and path in known and known[path][0] == stamp
+                sha = known[path][1] if is_known else sha256(self._files.read(path, limits.DATA_BYTES))
+            except Unreadable as error:
+                reach.problems.append(Problem(f"{self.root / CONFIG_NAME}: {error}"))
+                stamp, sha = None, ""
+            self._data[path] = (stamp, sha)
         return {path: sha for path, (_, sha) in self._data.items() if sha}
 
     def _take_baseline(self) -> Snapshot | None:

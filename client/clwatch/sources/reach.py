@@ -5,6 +5,7 @@ A *path* is spelt as an include spelt it, since `link/..` is not `.`; a *name* i
 
 import os
 import posixpath
+import re
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
@@ -17,6 +18,9 @@ from clwatch.sources import languages
 from clwatch.sources.files import MIRROR_FOLDER, MIRRORED_HOSTS, Files, Unreadable
 from clwatch.sources.includes import Mentions, mentions
 from clwatch.sources.languages import ASSEMBLY, Assembly, suffix
+
+_ONCE = re.compile(rb"#[ \t]*pragma[ \t]+once\b")
+_DEEPEST = 100
 
 
 class Seen(Record):
@@ -32,9 +36,13 @@ class Seen(Record):
 def source_content(files: Files, path: str) -> bytes:
     """A file that cannot be read fails only the programs that really include it, and tells them why."""
     try:
-        return files.read(path)
+        content = files.read(path)
     except Unreadable as error:
         return f"#error {' '.join(str(error).split())}\n".encode()
+    # A worker's copy has no links, so a header with two names would be two files to `#pragma once`.
+    if _ONCE.search(content) and (real := files.past_links(path)):
+        return b'#include "%b"\n' % os.fsencode(real)
+    return content
 
 
 def look(files: Files, path: str, before: Seen | None) -> Seen | None:
@@ -80,32 +88,39 @@ class Reach:
             return Path(os.path.relpath(self._root / path, self._root)).as_posix()
         return name
 
-    def walk(self, folder: str, exclude: tuple[str, ...] | None) -> Iterator[str]:
-        """The files of code. With `exclude` None, those of nested projects too: an include may name any."""
-        files, folders = self._files.entries(folder) or ([], [])
-        if "pyvenv.cfg" in files and folder != ".":
+    def walk(self, folder: str, exclude: tuple[str, ...], *, for_programs: bool) -> Iterator[str]:
+        """The files of code. Nested projects have programs of their own, but an include may name their files."""
+        prefix = "" if folder == "." else folder + "/"
+        try:
+            if folder.count("/") > _DEEPEST:
+                raise Unreadable(f"{folder[:100]}... is nested deeper than the limit of {_DEEPEST} folders")
+            entries = self._files.entries(folder)
+        except Unreadable as error:
+            if for_programs and posixpath.basename(folder) != "lost+found":
+                self.problems.append(Problem(f"{error}; mend that, or `exclude` it"))
             return
-        if exclude is not None and CONFIG_NAME in files and folder != ".":
+        if not entries or ("pyvenv.cfg" in entries[0] and prefix):
+            return
+        files, folders = entries
+        if for_programs and CONFIG_NAME in files and prefix:
             self.nested.append(folder)
             return
-        prefix = "" if folder == "." else folder + "/"
         yield from (prefix + name for name in sorted(files) if self._wanted(prefix, name, exclude))
         mirrored = self._files.entries(prefix + MIRRORED_HOSTS) if MIRROR_FOLDER in folders else None
         for name in sorted(set(folders).difference(mirrored[0] if mirrored else ())):
             if self._wanted(prefix, name, exclude, is_folder=True):
-                yield from self.walk(prefix + name, exclude)
+                yield from self.walk(prefix + name, exclude, for_programs=for_programs)
         self.folders[folder] = all(self.folders.get(prefix + name) for name in folders)
 
-    def _wanted(
-        self, prefix: str, name: str, exclude: tuple[str, ...] | None, is_folder: bool = False
-    ) -> bool:
+    def _wanted(self, prefix: str, name: str, exclude: tuple[str, ...], is_folder: bool = False) -> bool:
         if name.startswith(".") or not (is_folder or languages.is_code(name)):
             return False
         if not name.isprintable() and name != name.encode(errors="replace").decode():
             if not is_folder:
                 self.problems.append(Problem(f"{prefix}{name!a}: the name is not UTF-8; rename it"))
             return False
-        return not any(settings.matches(prefix + name, glob) for glob in exclude or ())
+        path = prefix + name + "/" * is_folder  # so that `old/**` covers the folder itself
+        return not any(settings.matches(path, glob) for glob in exclude)
 
     def closure(self, start: Iterable[str], folders: tuple[str, ...]) -> dict[str, str]:
         reached: dict[str, str] = {}
@@ -124,19 +139,29 @@ class Reach:
             waiting += self._direct[path, folders]
         return reached
 
-    def pool(self, folders: tuple[str, ...], guesses: list[str]) -> None:
-        """Brings into the snapshot all that a computed include might name."""
-        guesses = [guess for guess in guesses if guess and (folders, guess) not in self._pooled]
+    def pool(self, folders: tuple[str, ...], guesses: list[str], exclude: tuple[str, ...]) -> None:
+        """Brings into the snapshot all that a computed include might name: what a guess names, and all code in
+        the search path and in the folders that guesses name, but for excluded folders."""
+        guesses = [guess for guess in guesses if guess.strip("/") and (folders, guess) not in self._pooled]
         self._pooled.update((folders, guess) for guess in guesses)
         found = self._existing(folders, guesses)
-        for folder in (*folders, *(posixpath.normpath(guess) for guess in guesses if guess.strip("/"))):
-            if folder not in self._pooled:
+        named = (posixpath.join(folder, posixpath.dirname(guess)) for folder in folders for guess in guesses)
+        # Files are excluded for being no programs, which is no reason not to include them.
+        skipped = tuple(f"{posixpath.normpath(glob).removesuffix('/**')}/*" for glob in exclude)
+        for folder in map(posixpath.normpath, (*folders, *named, *guesses)):
+            if folder not in self._pooled and folder != "/":
                 self._pooled.add(folder)
-                code = self.walk(folder, None)
+                code = self.walk(folder, skipped, for_programs=False)
                 found += (path for path in code if suffix(path) not in ASSEMBLY and self.look(path))
         reached = self.closure(found, folders).values()
-        if further := [guess for path in reached for guess in self.found(path).mentions.guesses]:
-            self.pool(folders, further)
+        if further := [guess for path in reached for guess in self.guesses(path)]:
+            self.pool(folders, further, exclude)
+
+    def guesses(self, path: str) -> list[str]:
+        """What one file's macros and computed includes might name, as such and beside that file."""
+        said = self.found(path).mentions
+        beside = [posixpath.join(posixpath.dirname(path), guess) for guess in said.guesses]
+        return [*said.guesses, *beside, *([path] if said.computed else [])]
 
     def _existing(self, folders: Iterable[str], names: Iterable[str]) -> list[str]:
         paths = (

@@ -1,6 +1,7 @@
 """Which of a project's files are programs."""
 
 import posixpath
+import re
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -58,13 +59,19 @@ class Scan:
         found: dict[str, None] = {}
         for path in self._request.paths:
             if self._files.entries(path) is not None:
-                code = self._reach.walk(path, self._config.exclude)
-                found.update((name, None) for name in code if suffix(name) not in HEADERS)
+                code = self._reach.walk(path, self._config.exclude, for_programs=True)
+                found.update((name, None) for name in code if self._is_wanted(name))
             elif self._reach.look(path):
                 found[path] = None
             else:
                 self._refuse(path, "no such file or folder")
         return [name for name in found if self._reach.look(name)]
+
+    def _is_wanted(self, name: str) -> bool:
+        only = self._config.only
+        return suffix(name) not in HEADERS and (
+            not only or any(settings.matches(name, glob) for glob in only)
+        )
 
     def _source(self, name: str, request: Request) -> Program | None:
         reach, sources = self._reach, self._joined.get(name, (name,))
@@ -75,12 +82,13 @@ class Scan:
         flags = settings.flags_for(self._config, request, settings.program_tables(self._config, name), None)
         folders = settings.search_path(sources, flags)
         reads = reach.closure(sources, folders)
-        said = [reach.found(path).mentions for path in reads.values()]
-        if open_ended := any(mentions.computed for mentions in said):
+        if open_ended := any(reach.found(path).mentions.computed for path in reads.values()):
             guesses = [value.strip('"<>') for values in flags.defines.values() for value in values]
-            guesses += (guess for mentions in said for guess in mentions.guesses)
-            reach.included.update(map(posixpath.basename, guesses))
-            reach.pool(folders, guesses)
+            named = (guess for path in reads.values() for guess in reach.found(path).mentions.guesses)
+            reach.included.update(map(posixpath.basename, (*guesses, *named)))
+            guesses += (guess for path in reads.values() for guess in reach.guesses(path))
+            guesses += _expanded(guesses, flags.defines)
+            reach.pool(folders, guesses, self._config.exclude)
         language = SOURCES.get(suffix(sources[-1]), "opencl")
         return Program(language, tuple(map(reach.use, sources)), tuple(reads), open_ended)
 
@@ -109,10 +117,23 @@ class Scan:
         """A table for a file that does not exist would silently do nothing."""
         for name in (name for name in self._config.programs if name not in self._joined):
             path = posixpath.normpath(name)
-            is_glob = any(character in name for character in "*?[")
-            if not is_glob and not self._reach.look(path) and self._files.entries(path) is None:
+            if (
+                not settings.is_glob(name)
+                and not self._reach.look(path)
+                and self._files.entries(path) is None
+            ):
                 hint = suggest(name, self._programs) or "; name a file, or give it `sources`"
                 self._refuse(CONFIG_NAME, f"programs.{name}: there is no such file{hint}")
 
     def _refuse(self, file: str, message: str) -> None:
         self._reach.problems.append(Problem(f"{self._root / file}: {message}"))
+
+
+def _expanded(guesses: list[str], defines: dict[str, tuple[str, ...]]) -> list[str]:
+    """`TYPE.c` with -D TYPE=f32 may be `f32.c`, which no search for headers would bring."""
+    words = ((guess, word) for guess in guesses for word in re.findall(r"\w+", guess) if word in defines)
+    return [
+        re.sub(rf"\b{word}\b", value.replace("\\", "/"), guess)
+        for guess, word in words
+        for value in defines[word]
+    ]

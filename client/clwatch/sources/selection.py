@@ -7,23 +7,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.protocol.errors import UsageError
-from clwatch.protocol.settings import CONFIG_NAME, Request
-from clwatch.sources.files import Fence
+from clwatch.protocol.settings import Request
 from clwatch.sources.languages import HEADERS, suffix
-from clwatch.sources.project import Project
-
-
-def project_root(folder: Path, fence: Fence | None = None) -> Path:
-    """The folder of the nearest `clwatch.toml`, else `folder`."""
-    parents = (parent for parent in (folder, *folder.parents) if not fence or fence.admits(parent))
-    return next((parent for parent in parents if os.path.isfile(parent / CONFIG_NAME)), folder)
+from clwatch.sources.project import Project, project_root
 
 
 def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
     """The project that a file or folder is in, and its path there."""
     path = Path(given)
-    if not os.path.exists(path):
-        raise UsageError(f"{path}: no such file or folder")
+    try:
+        path.stat()
+    except (FileNotFoundError, ValueError):
+        raise UsageError(f"{path}: no such file or folder") from None
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
     # A link to a file keeps its own name and neighbours, as it does for a compiler.
     folder = Path(os.path.realpath(path if path.is_dir() else path.parent))
     real = folder if path.is_dir() else folder / path.name
@@ -41,6 +38,8 @@ def select(paths: Iterable[str | os.PathLike[str]], request: Request) -> dict[Pa
         if suffix(path) in HEADERS and os.path.isfile(given):
             raise UsageError(f"{given} is a header; name a file that includes it, or its folder")
         within.setdefault(root, {})[path] = None
+    asked = {root / path for root, paths in within.items() for path in paths}
+    within |= {root: {".": None} for root in within if not asked.isdisjoint(root.parents)}
     return {root: replace(rooted(request, root), paths=tuple(names)) for root, names in within.items()}
 
 

@@ -12,7 +12,7 @@ from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
 from clwatch.protocol.settings import CONFIG_NAME
-from clwatch.protocol.snapshot import Snapshot
+from clwatch.protocol.snapshot import Problem, Snapshot
 from clwatch.sources import languages
 from clwatch.sources.hints import KINDS, Batch, Hints
 from clwatch.sources.project import Project
@@ -78,16 +78,16 @@ class Watcher:
         for file in batch.files:
             for project, path in self._spellings.get(file, ()):
                 paths.setdefault(project, set()).add(path)
-            if file not in self._spellings or os.path.islink(file) or file.endswith(CONFIG_NAME):
+            if not self._spellings.get(file) or os.path.islink(file) or file.endswith(CONFIG_NAME):
                 whole = self._projects
         return {**paths, **dict.fromkeys(whole)}
 
     def _update(self, affected: dict[Project, set[str] | None]) -> None:
         while True:
             for project, paths in affected.items():
-                self._publish(project, project.rescan() if paths is None else project.refresh(paths))
+                self._look(project, paths)
             known = self._projects
-            self._projects = with_nested(self._tops, known, lambda new: self._publish(new, new.rescan()))
+            self._projects = with_nested(self._tops, known, self._look)
             for gone in set(known) - set(self._projects):
                 self._publish(gone, replace(gone.snapshot, programs={}, problems=(), scanned=True))
                 del self._delivered[gone]
@@ -99,6 +99,15 @@ class Watcher:
                 return
             affected = dict.fromkeys(self._projects)  # a save before its folder was watched gave no event
 
+    def _look(self, project: Project, paths: set[str] | None = None) -> None:
+        try:
+            snapshot = project.rescan() if paths is None else project.refresh(paths)
+        except Exception as error:  # were this thread to end, no save would ever be noticed again
+            log.debug("scanning %s", project.root, exc_info=True)
+            problem = Problem(f"cannot scan {project.root}: {error!r}")
+            project.snapshot = snapshot = replace(project.snapshot, problems=(problem,), scanned=False)
+        self._publish(project, snapshot)
+
     def _publish(self, project: Project, snapshot: Snapshot) -> None:
         before = self._delivered.get(project)
         if before is None or replace(before, commit=snapshot.commit) != snapshot:
@@ -106,10 +115,12 @@ class Watcher:
             self._deliver(project, snapshot)
 
     def _index(self) -> bool:
-        """Watches what the latest scans looked at. Says whether any watch is new."""
+        """Watches what the latest scans looked at. Says whether a save just now could have gone unheard."""
         spellings: dict[str, list[tuple[Project, str]]] = {}
         walked: dict[str, bool] = {}
         real_folders: dict[str, str] = {}
+        links: set[str] = set()
+        holding: set[str] = set()  # the folders of files that exist
         for project in self._projects:
             for folder, whole in project.reach.folders.items():
                 walked[os.path.realpath(project.root / folder)] = whole
@@ -117,10 +128,20 @@ class Watcher:
                 folder, name = os.path.split(os.path.join(project.root, path))
                 if folder not in real_folders:
                     real_folders[folder] = os.path.realpath(folder)
+                    if real_folders[folder] != os.path.normpath(folder):  # a link on the way may be moved
+                        links.update(
+                            _past_parents_links(step) for step in _lineage(folder) if os.path.islink(step)
+                        )
                 file = os.path.join(real_folders[folder], name)
+                if project.reach.seen.get(path):
+                    holding.add(real_folders[folder])
                 for place in (file, os.path.realpath(file)) if os.path.islink(file) else (file,):
                     spellings.setdefault(place, []).append((project, path))
+        spellings |= {link: [] for link in links}
         folders = {*walked, *map(os.path.dirname, spellings)}
+        # Renaming a folder tells only the watcher of its parent.
+        folders |= {os.path.dirname(folder) for folder in holding}
+        has_grown = not (spellings.keys() <= self._spellings.keys() and walked.keys() <= self._walked)
         self._spellings, self._walked = spellings, set(walked)
         self._ancestors = {parent for folder in folders for parent in _lineage(folder)}
         # Each watch is a thread, so a tree that holds nothing to be left out gets one for all of it.
@@ -134,7 +155,7 @@ class Watcher:
             self._unwatch(watch)
         for watch in new:
             self._watch(watch)
-        return bool(new)
+        return bool(new) or has_grown
 
     def _watch(self, watch: Watch) -> None:
         self._watches[watch] = None
@@ -158,7 +179,7 @@ class Watcher:
         if path in self._spellings or path in self._ancestors:
             return True
         folder, name = os.path.split(path)
-        if name.startswith(".") or (folder not in self._walked and name != CONFIG_NAME):
+        if name.startswith(".") or folder not in self._walked:
             return False
         return is_folder or name == CONFIG_NAME or languages.is_code(name)
 
@@ -185,3 +206,8 @@ def _is_empty(file: str) -> bool:
         return os.path.getsize(file) == 0
     except OSError:
         return True
+
+
+def _past_parents_links(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)

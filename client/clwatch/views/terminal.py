@@ -12,6 +12,7 @@ from clwatch.results import Event, Outcome, Progress
 from clwatch.views import summary, words
 
 _COLOURS = {"error": "31", "warning": "33", "note": "2", "heading": "1"}
+_FINDINGS = 8  # before the compilers' messages, which they must not push out of sight
 _QUIET_SECONDS = 0.5  # work that is over sooner shows no progress
 _PIPED_EVERY_SECONDS = 5.0
 
@@ -32,11 +33,17 @@ class Terminal:
         table = summary.table(outcome, hosts=hosts)
         self.write(table[:1], sys.stdout, "heading")
         self.write((*table[1:], *summary.rankings(outcome, hosts=hosts)), sys.stdout)
-        for diagnostic, results in words.merged_diagnostics(outcome).items():
-            self.write(
-                [words.diagnostic_line(diagnostic, results, hosts=hosts)], sys.stderr, diagnostic.severity
-            )
+        merged = words.merged_diagnostics(outcome)
+        findings = [found for found in merged if found.code and found.severity == "note"]
+        shown = findings[:_FINDINGS]
+        self.write(
+            (words.diagnostic_line(one, merged[one], hosts=hosts) for one in shown), sys.stderr, "note"
+        )
+        if more := len(findings) - len(shown):
+            self.write([f"{more} more findings: `clwatch show` has each kernel's"], sys.stderr, "note")
         self.write(summary.gaps(outcome, hosts=hosts), sys.stderr, "note")
+        for one in (found for found in merged if not (found.code and found.severity == "note")):
+            self.write([words.diagnostic_line(one, merged[one], hosts=hosts)], sys.stderr, one.severity)
         self.complain(outcome)
         self.write([summary.footer(outcome)] if outcome.results else [], sys.stdout)
 

@@ -42,7 +42,7 @@ def occupancy(kernel: Kernel) -> str:
     if kernel.vectorized is None:
         return UNKNOWN
     return (
-        "scalar"
+        "as written"
         if not kernel.vectorized
         else f"simd x{kernel.vector_width}"
         if kernel.vector_width

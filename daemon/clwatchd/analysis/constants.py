@@ -8,9 +8,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-_NOT_CODE = re.compile(r"""//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'""")
+_NOT_CODE = re.compile(r"""//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"(?>(?:[^"\\\n]|\\.)*)"|'(?>(?:[^'\\\n]|\\.)*)'""")
 _UNSUFFIXED = (
-    r"(?:(?:\d++\.\d*+|\.\d++)(?:[eE][-+]?\d++)?+|\d++[eE][-+]?\d++|0[xX][\da-fA-F.]++[pP][-+]?\d++"
+    r"(?:(?:\d++\.\d*+|\.\d++)(?>(?:[eE][-+]?\d++)?)|\d++[eE][-+]?\d++|0[xX][\da-fA-F.]++[pP][-+]?\d++"
     r"|M_(?:E|LOG2E|LOG10E|LN2|LN10|PI|PI_[24]|[12]_PI|2_SQRTPI|SQRT2|SQRT1_2))"
 )
 _TOKEN = re.compile(

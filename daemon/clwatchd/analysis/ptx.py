@@ -8,7 +8,7 @@ from functools import cached_property
 from clwatch.protocol.record import Record
 from clwatchd.analysis.listing import Instruction, Listing
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_STRING = r'"(?>(?:[^"\\\n]|\\.)*)"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _FILE = re.compile(rf"(\.file\s+(\d{{1,9}})\s+)({_STRING})")
 _LOC = re.compile(r"\.loc\s+(?P<file>\d{1,9})\s+(?P<line>\d{1,9})[^\n]*")

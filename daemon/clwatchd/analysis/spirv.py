@@ -13,8 +13,8 @@ _HEADER = 20
 _STRING, _LINE, _EXT_INST_IMPORT, _EXT_INST, _MODULE_PROCESSED = 7, 8, 11, 12, 330
 _LOOP_MERGE, _LABEL, _BRANCHES = 246, 248, (249, 250)
 _TYPE_INT, _TYPE_POINTER, _BITCAST, _UNIFORM_CONSTANT, _PRINTF = 21, 32, 124, 0, 184
-_QUOTED = r'"((?:[^"\\]|\\.)*+)"'
-_STATEMENT = re.compile(rf'(?m)^ *+(?:(%\S+) = )?(Op\w+) ?((?:[^"\n]++|{_QUOTED})*+)')
+_QUOTED = r'"((?>(?:[^"\\]|\\.)*))"'
+_STATEMENT = re.compile(rf'(?m)^ *+(?:(%\S+) = )?(Op\w+) ?((?>(?:[^"\n]++|{_QUOTED})*))')
 _DEBUG = re.compile(r"\S+ \S+ Debug")
 
 

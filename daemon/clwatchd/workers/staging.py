@@ -21,7 +21,7 @@ from clwatchd.workers.jobs import Recipe, Tree
 
 _ROOT_LINK = ".root"
 _INCLUDED = re.compile(rb'((?:#[ \t]*include|__has_include[ \t]*\()[ \t]*["<])([^">\r\n]+)')
-_WRAPPED = re.compile(rb'(?:\s|//[^\n]*+|/\*.*?\*/|#[^\n]*+)*+R"(\w*)\(', re.DOTALL)
+_WRAPPED = re.compile(rb'(?>(?:\s|//[^\n]*+|/\*.*?\*/|#[^\n]*+)*)R"(\w*)\(', re.DOTALL)
 _WIDE_MARKS = {
     codecs.BOM_UTF32_LE: "UTF-32",
     codecs.BOM_UTF32_BE: "UTF-32",
@@ -54,7 +54,8 @@ class Stage:
             os.symlink(self.path(folder), link)
         main = recipe.sources[-1]
         text = self._joined(recipe, {}) if recipe.language in ("opencl", "clcpp") else self._held[main][1]
-        return Unit(recipe.target, recipe.language, main, text, recipe.options, (*links, "."))
+        options = tuple(option for option in recipe.options if not option.startswith("-U"))
+        return Unit(recipe.target, recipe.language, main, text, options, (*links, "."))
 
     @contextmanager
     def swapped(self, recipe: Recipe, texts: dict[str, bytes]) -> Iterator[bytes]:
@@ -96,6 +97,7 @@ class Stage:
 
     def _joined(self, recipe: Recipe, texts: dict[str, bytes]) -> bytes:
         lines = ['#line 1 "<defines>"']
+        lines += (f"#undef {option[2:]}" for option in recipe.options if option.startswith("-U"))
         for name, value in recipe.defines.items():
             if "\n" in name + value:
                 raise UsageError(f"the define {name!r} holds a line break")
@@ -104,8 +106,23 @@ class Stage:
             if recipe.open_ended and path.startswith("/") and path != "/" and self.path(path).exists():
                 value = value.replace("/", f"{_ROOT_LINK}/", 1)
             lines.append(f"#define {name} {value}")
-        files = (texts.get(name) or prepared(name, self.content(name)) for name in recipe.sources)
+        files = (
+            self._pinned(name, texts.get(name) or prepared(name, self.content(name)), recipe.include_dirs)
+            for name in recipe.sources
+        )
         return b"\n\n".join(("\n".join(lines).encode(), *files)) + b"\n"
+
+    def _pinned(self, source: str, text: bytes, folders: tuple[str, ...]) -> bytes:
+        """To a driver, a source has no folder. A quoted include must still prefer the file beside it to a -I's."""
+        beside = posixpath.dirname(source) or "."
+
+        def pin(match: re.Match[bytes]) -> bytes:
+            name = match[2].decode(errors="replace")
+            holders = [folder for folder in folders if os.path.isfile(self.path(f"{folder}/{name}"))]
+            is_shadowed = match[1].endswith(b'"') and beside in holders[1:]
+            return match[1] + b".I%d/" % folders.index(beside) + match[2] if is_shadowed else match[0]
+
+        return _INCLUDED.sub(pin, text)
 
 
 def prepared(name: str, content: bytes) -> bytes:

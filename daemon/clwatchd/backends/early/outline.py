@@ -19,9 +19,10 @@ _cached_sizes: list[int] = []
 _LOOK_BACK = 400  # bytes of a head or a condition, so that no file takes quadratic time
 _INNERMOST = 8  # conditions, likewise
 _NOT_CODE = re.compile(
-    rb"""/(?:\*.*?(?:\*/|\Z)|/(?:\\\r?\n|[^\n])*+)|"(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?""", re.DOTALL
+    rb"""/(?:\*.*?(?:\*/|\Z)|/(?>(?:\\\r?\n|[^\n])*))|"(?>(?:\\.|[^"\\\n])*)"?|'(?>(?:\\.|[^'\\\n])*)'?""",
+    re.DOTALL,
 )
-_REST_OF_LINE = rb"(?:[^\\\n]++|\\\r?\n?)*+"
+_REST_OF_LINE = rb"(?>(?:[^\\\n]++|\\\r?\n?)*)"
 _DIRECTIVE = re.compile(rb"#[ \t]*+(\w*+)(%b)" % _REST_OF_LINE)
 _MACRO = re.compile(rb"#[ \t]*+define[ \t]++(\w++)(\([^()\n]*+\))?(%b)" % _REST_OF_LINE)
 _AT_TOP, _IN_BRACES = re.compile(rb"[{};#]"), re.compile(rb"[{}#]")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from landlock import FSAccess, LandlockError, Ruleset, landlock_abi_version
 
-import clwatch
+import clwatch.protocol
 import clwatchd
 from clwatchd import toolchain as embedded
 from clwatchd.backends.interface import Toolchain
