@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -28,6 +28,7 @@ from clwatchd.workers.process import Died, Gave, Silent, Worker, WorkerError
 BINARY = "program.bin"
 _STOP_SECONDS = 1.0
 _START_SECONDS = 10.0
+_COMPILE_SECONDS = 60
 _TURN_SECONDS = 120
 
 
@@ -52,7 +53,9 @@ class _Run:
 
     @property
     def patience(self) -> float:
-        return self.timeouts.build if self.latest.compiling else self.timeouts.run
+        """A compile within a run gets longer, but not a build's time: others wait for the device meanwhile."""
+        compile_seconds = min(self.timeouts.build, _COMPILE_SECONDS) if self.latest.compiling else 0
+        return max(self.timeouts.run, compile_seconds)
 
 
 class Measurer:
@@ -63,6 +66,9 @@ class Measurer:
         self._scheduler, self._devices = scheduler, devices
         self._stopping: set[asyncio.Task[Measured]] = set()
         self._queues: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.waiting: dict[str, str] = {}
+        """For each device that another holds, in words."""
+        self.on_wait: Callable[[], None] = lambda: None
 
     async def measure(
         self, job: Job, field: Field, ticket: Ticket, timeouts: Timeouts
@@ -119,6 +125,7 @@ class Measurer:
             await held.enter_async_context(
                 self._queues[device]
             )  # so that only others' turns count as waiting
+            notice = asyncio.get_running_loop().call_later(1, self._note_wait, target.name, device)
             try:
                 async with asyncio.timeout(_TURN_SECONDS):
                     await held.enter_async_context(
@@ -128,9 +135,19 @@ class Measurer:
                 raise UnavailableError(
                     f"{target.name} has been held for {_TURN_SECONDS} s, now by {turns.holder(device)}"
                 ) from None
+            finally:
+                notice.cancel()
+                if self.waiting.pop(device, None):
+                    self.on_wait()
             run.has_turn = True
             held.callback(setattr, run, "has_turn", False)
             yield disturbed
+
+    def _note_wait(self, name: str, device: str) -> None:
+        self.waiting[device] = (
+            f"waiting for {name}, on which {turns.holder(device) or 'another'} is measuring"
+        )
+        self.on_wait()
 
     async def _once(self, run: _Run, worker: Worker, disturbed: asyncio.Event) -> Measured:
         if disturbed.is_set() or run.superseded:
@@ -201,7 +218,7 @@ def _fate(run: _Run, error: WorkerError) -> Measured:
         raise ClwatchError(f"{subject} {error}")
     message = str(error) if isinstance(error, Gave) else f"{subject} {error}"
     if run.latest.compiling and not isinstance(error, Gave):
-        message = f"the compile for {message}" + "; if it needs longer, raise `timeouts.build`" * isinstance(
+        message = f"the compile for {message}" + "; if it needs longer, raise `timeouts.run`" * isinstance(
             error, Silent
         )
     elif isinstance(error, Silent):

@@ -66,6 +66,7 @@ class Project:
 
     def state(self) -> ProjectState:
         planning = self._planning is not None
+        waiting = self.bench.measurer.waiting.values() if self._pending else ()
         problems = (*self.snapshot.problems, *(fault for faults in self._faults.values() for fault in faults))
         return ProjectState(
             self.snapshot.root,
@@ -74,7 +75,7 @@ class Project:
             jobs=self._jobs,
             done=self._jobs - len(self._pending),
             settled=not planning and not self._pending,
-            activity=self.bench.workshop.catalog.activity if planning else "",
+            activity=self.bench.workshop.catalog.activity if planning else "; ".join(waiting),
             problems=() if planning else tuple(dict.fromkeys(problems))[: limits.DIAGNOSTICS],
         )
 

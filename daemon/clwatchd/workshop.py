@@ -53,3 +53,4 @@ class Bench:
         self.workshop, self.owner, self.store = workshop, owner, store
         self.builder = Builder(owner, store, workshop.pool, workshop.scheduler)
         self.measurer = Measurer(owner, store.blobs, workshop.pool, workshop.scheduler, workshop.devices)
+        self.measurer.on_wait = lambda: workshop.catalog.on_activity()
