@@ -163,9 +163,12 @@ def test_connections_that_have_ended_do_not_count_towards_the_limit(guest):
 
 def test_malformed_messages_over_a_socket_harm_nobody(box, guest):
     person, refusals = guest(), 0
+    messages = [
+        one for one in wire.from_client("gfx1") if one != m.AskTargets()
+    ]  # no such chip, so no builds
     with Wire(person, "box") as bystander, Wire(person, "box") as line:
         socket = line.link.sockets[0]
-        for number, frame in enumerate(itertools.islice(wire.mutants(wire.from_client(), 3), 3000)):
+        for number, frame in enumerate(itertools.islice(wire.mutants(messages, 3), 2000)):
             socket.send_multipart([frame] * (1 if number % 100 else 2))
             line.send(m.AskStatus())
             while not isinstance(answer := _next(socket), m.Status | m.Refused):

@@ -111,6 +111,13 @@ def test_mirroring_a_daemon_that_watches_nothing_is_no_success(newcomer, tmp_pat
     assert "watches no project" in newcomer.run("mirror", "local", "--once", cwd=tmp_path, code=2).stderr
 
 
+def test_a_local_socket_that_was_removed_comes_back(box):
+    (socket,) = box.home.glob("runtime_dir/clwatch/*.sock")
+    socket.unlink()
+    until(socket.exists)
+    assert box.status()["pid"] == box.daemon.pid
+
+
 def test_a_batch_of_a_thousand_files_does_not_hold_up_anothers_save(guest, project, tmp_path):
     ada, bob = guest(), guest()
     batch = write(

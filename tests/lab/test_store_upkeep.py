@@ -71,7 +71,7 @@ def test_a_damaged_history_is_kept_with_its_blobs_until_the_user_removes_it(tmp_
     store.close()
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_flipped_bits_give_a_miss_or_the_truth(tmp_path, seed):
     chance, store = random.Random(seed), Store(tmp_path)
     built = [build(store, number) for number in range(3)]

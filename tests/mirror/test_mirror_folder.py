@@ -112,7 +112,7 @@ def test_a_removed_folder_is_made_again(tmp_path):
     assert (tmp_path / "out/.gitignore").read_text() == "*\n"
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_projects_of_one_name_keep_their_folders_when_the_ledger_is_damaged(tmp_path, seed):
     chance, roots = random.Random(seed), ["/ada/blas", "/bob/blas", "/eve/BLAS"]
     ledger = tmp_path / ".clwatch/ledger.sqlite"

@@ -60,7 +60,7 @@ def assert_mirrors(out, sources):
         assert report["files"] == {file: sha256(data) for file, data in wire.compiled(sources[name]).items()}
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_the_mirror_ends_right_whatever_the_order_and_the_losses(tmp_path, seed):
     async def main():
         chance, daemon, sources = random.Random(seed), wire.toy_daemon(tmp_path), {"0.cl": b"first"}

@@ -85,9 +85,10 @@ def report(files, program="a.cl", root="/work/blas", **fields):
     return msgspec.structs.replace(plain, **fields)
 
 
-def from_client():
+def from_client(target="toy"):
     """One or two of each message, with most fields in use."""
     plain, blob = snapshot({"a.cl": b"one two", "b.s": b"three"}), sha256(b"one two")
+    plain = msgspec.structs.replace(plain, request=Request(targets=(target,)))
     flags = TargetTable("-cl-mad-enable -DA=1 -Iinc", ("inc",), {"N": (1, 2), "M": "x"}, ("N > 0",))
     launch = {"kernel": "one", "global": ["N * 4"], "args": {"x": {"file": "x.npy"}, "n": 1}}
     table = msgspec.convert({"launch": [launch], "target": {"t*": {"options": "-w"}}}, ProgramTable)
@@ -96,7 +97,7 @@ def from_client():
     )
     rich = msgspec.structs.replace(
         plain,
-        request=Request(targets=("toy",), flags=flags, baseline="HEAD"),
+        request=Request(targets=(target,), flags=flags, baseline="HEAD"),
         config=Config(programs={"a.cl": table}),
         programs=plain.programs | {"b.s": edited},
         data={"x.npy": blob},

@@ -35,7 +35,8 @@ class Local:
         if is_running() or not start:
             self._launch = None
         elif not self._launch or self._launch.gave_way:
-            self._launch, self._missed = Launch(path), 0
+            deadline = self._launch.deadline if self._launch else time.monotonic() + _START_SECONDS
+            self._launch, self._missed = Launch(path, deadline), 0
         socket.connect(f"ipc://{places.short_path(path)}")
 
     def failure(self, event: int | None) -> Lost:
@@ -60,7 +61,7 @@ class Local:
 class Launch:
     """A daemon that is starting. It outlives this process, and leaves at once if another got there first."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, deadline: float) -> None:
         import subprocess
 
         if not find_spec("pyopencl"):
@@ -69,7 +70,7 @@ class Launch:
                 'or in a clone of clwatch run: pip install ".[daemon]"'
             )
         self._log = path.with_suffix(".log")
-        self._deadline = time.monotonic() + _START_SECONDS
+        self.deadline = deadline
         environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
@@ -92,7 +93,7 @@ class Launch:
         if self._process.returncode:
             last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
             return f"the daemon did not start: {last.removeprefix('clwatchd: ')}"
-        if time.monotonic() > self._deadline:
+        if time.monotonic() > self.deadline:
             return f"the daemon did not start within {_START_SECONDS} s; see {self._log}"
         return None
 

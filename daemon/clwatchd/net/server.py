@@ -37,12 +37,15 @@ class Server:
         self._context.linger = 0
         self._tasks: list[asyncio.Task[None]] = []
         self._tcp: tuple[zmq.asyncio.Socket, str] | None = None
+        self._local: zmq.asyncio.Socket | None = None
         self._bound = ""
         self._authenticator = _Authenticator(self._context, log=logging.getLogger("zap"))
         self.sessions: dict[Peer, Session] = {}
 
     def listen_locally(self, socket: Path) -> None:
-        self._router(remote=False).bind(f"ipc://{places.short_path(socket)}")
+        """May be called again, if the socket's file was removed."""
+        self._local = self._local or self._router(remote=False)
+        self._local.bind(f"ipc://{places.short_path(socket)}")
 
     def listen(self, address: str | None) -> None:
         """Moves the TCP socket, if the address differs. Clients that are connected by the old one are cut."""
