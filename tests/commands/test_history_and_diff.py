@@ -109,7 +109,9 @@ def test_diff_between_variants_and_targets(user, tmp_path):
         for b in (100, 101)
         for mark, a in (("---", 1), ("+++", 2))
     ]
-    removed, added = changed(user.run("diff", "a.cl", "-t", "tahiti", *AMD, "-D", "B=100").stdout)
+    output = user.run("diff", "a.cl", "-t", "tahiti", *AMD, "-D", "B=100").stdout
+    assert "; mix: " in output.splitlines()[0]
+    removed, added = changed(output)
     assert "buffer_load_dword" in removed and "global_load_b32" in added
 
 
@@ -144,7 +146,7 @@ def test_show_prints_the_listing_under_its_figures_and_findings(user, tmp_path):
     (result,) = user.json("build", "a.cl", *AMD)["results"]
     assert output.endswith((tmp_path / result["folder"] / "kernels/k.isa").read_text())
     assert f"{result['kernels']['k']['vector_registers']} vector registers" in output
-    assert "16 of 16 waves" in output and "a.cl:2: 0.1 is a double" in output
+    assert "16 of 16 at" in output and "a.cl:2: 0.1 is a double" in output
     live = user.run("show", "a.cl", "k", *AMD, "--live").stdout.splitlines()
     peak = max(int(line[:4]) for line in live if line[:4].strip().isdigit())
     assert f"at most {peak} vector registers" in output

@@ -22,9 +22,7 @@ _SEVERITIES: dict[Level, str] = {
     "unclear": "warning",
     "unchecked": "note",
 }
-_NOTHING = (
-    f"nothing was checked; add a [[budget]] to {CONFIG_NAME}, run `clwatch check --save`, or give --baseline"
-)
+_SET_UP = f"add a [[budget]] to {CONFIG_NAME}, run `clwatch check --save`, or give --baseline"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
             verdicts = _confirmed(verdicts, gate.check(again, saving=arguments.save).verdicts)
     code = max([outcome.exit_code, *(EXIT_CODES[verdict.level] for verdict in verdicts)])
     if not (code or findings.compared or arguments.save):
-        verdicts, code = [*verdicts, Verdict("misconfigured", _NOTHING)], 2
+        remedy = "widen the command to what is named above" if verdicts else _SET_UP
+        verdicts, code = [*verdicts, Verdict("misconfigured", f"nothing was checked; {remedy}")], 2
     saved = gate.save(outcome) if arguments.save and not code else {}
     if arguments.json:
         data = {"compared": findings.compared, "verdicts": verdicts, "problems": outcome.problems}
@@ -79,9 +78,14 @@ def run(arguments: argparse.Namespace) -> int:
     summary = ", ".join(
         (f"{findings.compared} compared", *(f"{count} {level}" for level, count in counts.items()))
     )
-    lines = [f"saved {count} kernels in {words.short_path(file)}" for file, count in saved.items()]
+    lines = [
+        f"saved {words.short_path(file)}: {count} kernel{'s' * (count != 1)}" for file, count in saved.items()
+    ]
     lines += ["the baseline was not saved"] * (arguments.save and not saved)
-    terminal.write([*lines, f"check {'failed' if code else 'passed'}: {summary}"], sys.stdout)
+    lines += [f"check {'failed' if code else 'passed'}: {summary}"] * bool(
+        findings.compared or verdicts or code
+    )
+    terminal.write(lines, sys.stdout)
     return code
 
 

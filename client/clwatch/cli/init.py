@@ -1,18 +1,20 @@
 import argparse
+import re
 import sys
 import tomllib
 from pathlib import Path
 
 from clwatch.atomic import replace_file
 from clwatch.cli import builds
-from clwatch.protocol.report import Kernel
 from clwatch.protocol.settings import CONFIG_NAME, program_tables, runs_for
 from clwatch.protocol.template import template
+from clwatch.results import Result
 from clwatch.sources.config import read_config
 from clwatch.views import words
 from clwatch.views.terminal import Terminal
 
 EXAMPLE = "saxpy.cl"
+_AXIS = re.compile(r"\bget_(?:global|local|group)_id\s*\(\s*([12])u?\s*\)")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,26 +26,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     made, code = builds.now(arguments.file, builds.compiling(arguments), arguments.hosts)
     builds.require_kernel(arguments.kernel, made)
-    projects: dict[str, dict[tuple[str, str], Kernel]] = {}
-    for report in (build.result.report for build in made):
+    projects: dict[str, dict[tuple[str, str], Result]] = {}
+    for result in (build.result for build in made):
+        report = result.report
         kernels = projects.setdefault(report.root, {})
-        for name, kernel in report.kernels.items():
+        for name in report.kernels:
             known = kernels.get((report.program, name))
-            if arguments.kernel in (None, name) and (not known or known.arguments is None):
-                kernels[report.program, name] = kernel
+            if arguments.kernel in (None, name) and (not known or known.kernels[name].arguments is None):
+                kernels[report.program, name] = result
     for root, kernels in projects.items():
         said = _append(Path(root, CONFIG_NAME), kernels) or [f"{arguments.file} has no kernel"]
         Terminal().write(said, sys.stdout)
     return code
 
 
-def _append(path: Path, kernels: dict[tuple[str, str], Kernel]) -> list[str]:
+def _append(path: Path, kernels: dict[tuple[str, str], Result]) -> list[str]:
     """Every byte that the file has stays as it is. Returns what to tell the user."""
     content = path.read_bytes() if path.exists() else b""
     config, text = read_config(content, str(path)), content.decode("utf-8-sig")
     where, said, added = words.short_path(path), [], ""
-    for (program, name), kernel in kernels.items():
-        entry = template(program, {name: kernel})
+    for (program, name), result in kernels.items():
+        entry = _entry(result, name)
         if any(launch.kernel == name for launch in runs_for(program_tables(config, program)).launch):
             said.append(f"{where}: {name} has a launch already")
         elif entry.split("\n")[1] in text:
@@ -59,10 +62,27 @@ def _append(path: Path, kernels: dict[tuple[str, str], Kernel]) -> list[str]:
     return said
 
 
+def _entry(result: Result, name: str) -> str:
+    """The signature does not tell how many dimensions a kernel uses, but the source in its listing does."""
+    kernel, program = result.kernels[name], result.report.program
+    entry = template(program, {name: kernel})
+    used = 1 + max(map(int, _AXIS.findall(result.isa(name) if kernel.listing else "")), default=0)
+    (launch,) = tomllib.loads(_uncommented(entry))["programs"][program]["launch"]
+    if used > len(launch["global"]):
+        entry += (
+            f"# # {name} uses {used} dimensions: give `global` and `local` {used} sizes, and fit N to them\n"
+        )
+    return entry
+
+
+def _uncommented(entry: str) -> str:
+    return entry.replace("\n# ", "\n")
+
+
 def _fits(text: str, entry: str) -> bool:
     """TOML cannot add to a table or an array that was written inline."""
     try:
-        tomllib.loads(text + entry.replace("\n# ", "\n"))
+        tomllib.loads(text + _uncommented(entry))
     except tomllib.TOMLDecodeError:
         return False
     return True

@@ -4,9 +4,10 @@ import difflib
 from collections.abc import Iterator, Mapping
 
 from clwatch.figures import figures, figures_before
+from clwatch.protocol.analysis import KINDS, Mix
 from clwatch.protocol.diff import listing_diff
 from clwatch.results import Result
-from clwatch.views.listing import BOLD, YELLOW, Line, diff_lines, figure_changes, no_listing
+from clwatch.views.listing import BOLD, YELLOW, Line, analysis_of, diff_lines, figure_changes, no_listing
 
 Titles = tuple[str, str]
 
@@ -25,6 +26,10 @@ def daemon_diffs(result: Result) -> dict[str, bytes]:
 
 
 def code(old: Result, new: Result, titles: Titles, only: str | None) -> Iterator[Line]:
+    mixes = [
+        {name: it.mix for name, it in found.kernels.items()} if found else {}
+        for found in map(analysis_of, (old, new))
+    ]
     for name in (name for name in new.kernels | old.kernels if only in (None, name)):
         if name not in old.kernels or name not in new.kernels:
             yield [(f"{name}: only in {titles[name in new.kernels]}", YELLOW)]
@@ -33,6 +38,8 @@ def code(old: Result, new: Result, titles: Titles, only: str | None) -> Iterator
         changes = figure_changes(figures(was), figures(now))
         if was.listing and now.listing:
             diff = listing_diff(old.read(was.listing), new.read(now.listing), name)
+            if name in mixes[0] and name in mixes[1]:
+                changes = "; ".join(filter(None, (changes, _mix_changes(mixes[0][name], mixes[1][name]))))
             yield from _kernel(name, titles, changes, diff)
         else:
             yield _unlisted(name, new if was.listing else old, changes)
@@ -57,6 +64,12 @@ def sources(old: Mapping[str, bytes], new: Mapping[str, bytes], titles: Titles) 
         if lines := list(difflib.unified_diff(was, now, lineterm=""))[2:]:
             yield from _heading(name, titles)
             yield from diff_lines(lines)
+
+
+def _mix_changes(old: Mix, new: Mix) -> str:
+    counts = ((kind, old.get(kind, 0), new.get(kind, 0)) for kind in KINDS)
+    changed = ", ".join(f"{kind} {was} -> {now}" for kind, was, now in counts if was != now)
+    return changed and f"mix: {changed}"
 
 
 def _kernel(name: str, titles: Titles, changes: str, diff: bytes) -> Iterator[Line]:

@@ -66,7 +66,7 @@ def facts(kernel: Kernel, found: KernelAnalysis | None) -> Iterator[tuple[str, s
     if occupancy := kernel.occupancy:
         group = f" at {occupancy.work_group} work-items a group" if occupancy.work_group else ""
         advice = f"; {occupancy.advice}" if occupancy.advice else ""
-        yield "occupancy", f"{occupancy.waves} of {occupancy.max_waves} waves{group}{advice}"
+        yield "occupancy", f"{occupancy.waves} of {occupancy.max_waves}{group}{advice}"
     elif kernel.vectorized is not None:
         yield "vectorized", words.occupancy(kernel) if kernel.vectorized else "no"
     if found:
