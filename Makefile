@@ -1,23 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= daemon,nvidia,dev
+EXTRAS ?= daemon,nvidia,lsp,report,dev
 BIN := $(VENV)/bin
+DEV := $(VENV)/.installed-$(EXTRAS)
 
 .PHONY: demo test lint benchmark toolchain
 
 demo: $(VENV)/.daemon toolchain
 	$(BIN)/clwatch watch examples
 
-test: $(VENV)/.dev toolchain
+test: $(DEV) toolchain
 	$(BIN)/pytest -n auto --dist loadfile $(TESTS)
 
-lint: $(VENV)/.dev
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/.dev toolchain
+benchmark: $(DEV) toolchain
 	$(BIN)/python benchmarks/speed.py $(CASES)
 
 toolchain: $(VENV)/.daemon
@@ -28,6 +29,6 @@ $(VENV)/.daemon: pyproject.toml
 	$(BIN)/pip install --quiet --editable ".[daemon]"
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.daemon
+$(DEV): $(VENV)/.daemon
 	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]"
 	touch $@

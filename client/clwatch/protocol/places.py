@@ -33,17 +33,15 @@ def state_dir() -> Path:
 
 def local_socket() -> Path:
     """In a folder that only this user can enter, which is all that guards the socket."""
-    with warnings.catch_warnings(action="ignore"):  # of falling back to /tmp, which is checked here
+    with warnings.catch_warnings(action="ignore"):  # of falling back to a private folder in /tmp
         folder = platformdirs.user_runtime_path("clwatch")
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        info, above = folder.lstat(), folder.parent.stat()
+        info = folder.lstat()
     except OSError as error:
         raise UnavailableError(f"cannot use {folder}: {error.strerror}; set XDG_RUNTIME_DIR") from None
     if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.getuid() or info.st_mode & 0o077:
         raise UnavailableError(f"{folder} must be a folder of your own with mode 700; mend or remove it")
-    if above.st_uid not in (0, os.getuid()):  # its owner could put another folder in the place of ours
-        raise UnavailableError(f"{folder.parent} belongs to another user; set XDG_RUNTIME_DIR")
     environment = {name: value for name, value in os.environ.items() if name.startswith(_ENVIRONMENT)}
     return folder / f"{digest(RELEASE, environment)[:12]}.sock"
 
