@@ -10,22 +10,12 @@ from pathlib import Path
 from unittest import mock
 
 import corpus
+import projects
 from stopwatch import EXAMPLES, User, alone, complete, edited, rest, save, small_copy, span, timed
 
 import clwatch
 
 AMD = ("-t", "gfx1100")
-# What hashcat's host program passes for MD5 on an AMD GPU.
-HASHCAT = """
-targets = ["gfx1100"]
-exclude = ["inc_*"]
-options = '''-DKERNEL_STATIC -DINCLUDE_PATH=. -DXM2S(x)=#x -DM2S(x)=XM2S(x) -DLOCAL_MEM_TYPE=1 -DVENDOR_ID=1
-    -DCUDA_ARCH=0 -DHAS_ADD=0 -DHAS_ADDC=0 -DHAS_SUB=0 -DHAS_SUBC=0 -DHAS_VADD=0 -DHAS_VADDC=0 -DHAS_VADD_CO=0
-    -DHAS_VADDC_CO=0 -DHAS_VSUB=0 -DHAS_VSUBB=0 -DHAS_VSUB_CO=0 -DHAS_VSUBB_CO=0 -DHAS_VPERM=1 -DHAS_VADD3=1
-    -DHAS_VBFE=1 -DHAS_BFE=0 -DHAS_LOP3=0 -DHAS_MOV64=0 -DHAS_PRMT=0 -DVECT_SIZE=1 -DDEVICE_TYPE=4 -DDGST_R0=0
-    -DDGST_R1=3 -DDGST_R2=2 -DDGST_R3=1 -DDGST_ELEM=4 -DKERN_TYPE=0 -DATTACK_EXEC=11 -DATTACK_KERN=3
-    -DATTACK_MODE=3 -w'''
-"""
 
 
 def commands(user: User, work: Path) -> None:
@@ -39,11 +29,11 @@ def commands(user: User, work: Path) -> None:
         user.run("build", ".", cwd=project)
         (project / file).write_text(edited((project / file).read_text(), r"\w+"))
         user.run("build", ".", cwd=project)
-        user.run("check", ".", "--save", "baseline.json", cwd=project)
+        user.run("check", ".", "--save", cwd=project)
         rest(user)
         lines = (
             *(("build", "."), ("show", file), ("diff", file), ("history", file)),
-            *(("check", ".", "--against", "baseline.json"), ("report", "."), ("status",), ("targets",)),
+            *(("check", "."), ("report", "."), ("status",), ("targets",)),
         )
         times = {
             words[0]: sorted(timed(partial(user.run, *words, cwd=project)) for _ in range(3))[1]
@@ -91,12 +81,11 @@ def distant(user: User, work: Path) -> None:
 
 
 def hashcat(user: User, work: Path) -> None:
-    project = Path(shutil.copytree(corpus.hashcat(), work / "hashcat"))
-    (project / "clwatch.toml").write_text(HASHCAT)
+    project = projects.project("hashcat", work)
     sources = [
         project / f"m{mode:05}_a3-{kind}.cl" for mode in (0, 10, 100, 1400) for kind in ("pure", "optimized")
     ]
-    watch = user.start("watch", *sources, "-o", work / "out")
+    watch = user.start("watch", *sources, *AMD, "-o", work / "out")
     cold = timed(lambda: watch.says("8 built"))
     rest(user)
     source, builds = sources[1], user.status()["builds"]
