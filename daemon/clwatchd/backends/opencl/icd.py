@@ -1,14 +1,11 @@
 """Finds the host's OpenCL drivers as an ICD loader would, but loads none of them."""
 
-import functools
 import os
-import re
-import shutil
-import subprocess
 from pathlib import Path
 
 from clwatch.protocol.record import Record
 from clwatchd import toolchain as embedded
+from clwatchd.backends import loader
 from clwatchd.backends.interface import Toolchain
 from clwatchd.backends.nvidia import tools
 
@@ -85,7 +82,7 @@ def _resolve(name: str) -> str | None:
         candidates = [name]
     else:
         candidates = [os.path.join(folder, name) for folder in _library_path()]
-        candidates += _system_libraries(_cache_stamp()).get(name, [])
+        candidates += loader.known_paths(name)
         candidates += [f"{folder}/{name}" for folder in ("/usr/lib64", "/usr/lib")]
         candidates += map(str, Path("/usr/lib").glob(f"{os.uname().machine}-linux-*/{name}"))
     return next((os.path.realpath(path) for path in candidates if os.path.isfile(path)), None)
@@ -93,21 +90,6 @@ def _resolve(name: str) -> str | None:
 
 def _library_path() -> list[str]:
     return [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.isabs(folder)]
-
-
-def _cache_stamp() -> int | None:
-    return os.stat("/etc/ld.so.cache").st_mtime_ns if os.path.exists("/etc/ld.so.cache") else None
-
-
-@functools.lru_cache(maxsize=1)
-def _system_libraries(stamp: int | None) -> dict[str, list[str]]:
-    """The dynamic linker's cache, without the 32-bit twins that NVIDIA's packages bring."""
-    ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin")
-    text = os.fsdecode(subprocess.run([ldconfig, "-p"], capture_output=True).stdout) if ldconfig else ""
-    libraries: dict[str, list[str]] = {}
-    for name, path in re.findall(r"(?m)^\t(\S+) \([^)]*64[^)]*\) => (.+)$", text):
-        libraries.setdefault(name, []).append(path)
-    return libraries
 
 
 def _readable(library: str) -> tuple[str, ...]:
