@@ -98,11 +98,14 @@ def command(user: User, work: Path) -> None:
 
 
 def each_kernel_edited(user: User, work: Path, target: str, peer, every: int, *stages) -> tuple[list, list]:
-    """Our seconds for each stage, and the peer's answers to every so many of the same edits."""
+    """Our seconds for each stage, and the peer's answers to every so many of the same edits.
+
+    On a live device, where a whole build takes seconds, every third kernel is edited.
+    """
     source = Path(shutil.copytree(corpus.darktable(), work / "darktable")) / "basic.cl"
     folder, text = watching(user, work, source, target), source.read_text()
     ours, theirs = [], []
-    for number, kernel in enumerate(kernels_of(text)):
+    for number, kernel in enumerate(kernels_of(text)[:: 1 if target == "gfx1100" else 3]):
         text = edited(text, kernel)
         ours.append(save(source, text, folder, *(stage(kernel) for stage in stages), complete))
         rest(user)
@@ -116,7 +119,7 @@ def amd(user: User, work: Path) -> None:
         user, work, "gfx1100", lambda file: peers.bare_clang(file, work), 6, has_isa
     )
     versus(
-        f"One of {len(isa)} kernels edited, gfx1100, to its ISA and figures", isa, "bare `clang -S`", bare, 8
+        "One kernel of `basic.cl` edited, gfx1100, to its ISA and figures", isa, "bare `clang -S`", bare, 8
     )
     alone("The same, to the complete result", whole)
 
@@ -125,9 +128,9 @@ def pocl(user: User, work: Path) -> None:
     driver = next(one for one in backends.backend(backends.LIVE).locate() if "pocl" in one.location)
     with closing(peers.WarmPyopencl(driver.location, work)) as peer:
         (isa, whole), theirs = each_kernel_edited(
-            user, work, "cpu", lambda file: peer.build(file)[0], 20, has_isa
+            user, work, "cpu", lambda file: peer.build(file)[0], 7, has_isa
         )
-    versus(f"One of {len(isa)} kernels edited, PoCL, to its assembly", isa, "warm pyopencl", theirs, 20)
+    versus("One kernel of `basic.cl` edited, PoCL, to its assembly", isa, "warm pyopencl", theirs, 20)
     alone("The same, to the complete result", whole)
 
 
@@ -135,12 +138,12 @@ def nvidia(user: User, work: Path) -> None:
     driver = next(one for one in backends.backend(backends.LIVE).locate() if "nvidia" in one.location)
     with closing(peers.WarmPyopencl(driver.location, work)) as peer:
         (figures, sass, whole), theirs = each_kernel_edited(
-            user, work, "gpu", peer.build, 12, has_registers, has_isa
+            user, work, "gpu", peer.build, 5, has_registers, has_isa
         )
     card = next(target for target in user.json("targets")["local"]["targets"] if target["kind"] == "gpu")[
         "name"
     ]
-    case = f"One of {len(sass)} kernels edited, {card}"
+    case = f"One kernel of `basic.cl` edited, {card}"
     versus(f"{case}, to PTX and registers", figures, "warm pyopencl and ptxas", [one[0] for one in theirs], 8)
     versus("The same, to SASS", sass, "those and nvdisasm", [one[1] for one in theirs], 4)
     alone("The same, to the complete result", whole)
