@@ -216,13 +216,12 @@ def _fate(run: _Run, error: WorkerError) -> Measured:
     subject = run.latest.running or "the run"
     if isinstance(error, Died) and error.killed:
         raise ClwatchError(f"{subject} {error}")
+    if run.latest.compiling:  # a first launch may have begun, and crashed, before the worker could say so
+        subject = f"the compile for {subject}" if isinstance(error, Silent) else f"{subject}, or its compile,"
     message = str(error) if isinstance(error, Gave) else f"{subject} {error}"
-    if run.latest.compiling and not isinstance(error, Gave):
-        message = f"the compile for {message}" + "; if it needs longer, raise `timeouts.run`" * isinstance(
-            error, Silent
-        )
-    elif isinstance(error, Silent):
-        message += " and was stopped. Is there an endless loop? If it needs longer, raise `timeouts.run`"
+    if isinstance(error, Silent):
+        doubt = "" if run.latest.compiling else " Is there an endless loop?"
+        message += f" and was stopped.{doubt} If it needs longer, raise `timeouts.run`"
     elif isinstance(error, Died):
         message += ". Does it reach outside its buffers?"
     fault = Diagnostic(run.job.inputs.recipe.sources[-1], None, None, "error", message)

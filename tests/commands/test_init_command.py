@@ -56,6 +56,5 @@ def test_a_failure_leaves_the_file_alone(user, tmp_path, source, config, code):
 def test_a_kernel_of_more_dimensions_than_its_signature_shows_is_pointed_out(user, tmp_path):
     write(tmp_path, {"a.cl": kernel() + kernel("plane", value="get_global_id(1)")})
     user.run("init", "a.cl", *AMD)
-    assert re.findall(r"\w+ uses \d dimensions", (tmp_path / "clwatch.toml").read_text()) == [
-        "plane uses 2 dimensions"
-    ]
+    sizes = re.findall(r'kernel = "(\w+)"\n.*\n# global = (.*)', (tmp_path / "clwatch.toml").read_text())
+    assert dict(sizes)["plane"] == '["SIDE", "SIDE"]'

@@ -65,14 +65,8 @@ def _append(path: Path, kernels: dict[tuple[str, str], Result]) -> list[str]:
 def _entry(result: Result, name: str) -> str:
     """The signature does not tell how many dimensions a kernel uses, but the source in its listing does."""
     kernel, program = result.kernels[name], result.report.program
-    entry = template(program, {name: kernel})
     used = 1 + max(map(int, _AXIS.findall(result.isa(name) if kernel.listing else "")), default=0)
-    (launch,) = tomllib.loads(_uncommented(entry))["programs"][program]["launch"]
-    if used > len(launch["global"]):
-        entry += (
-            f"# # {name} uses {used} dimensions: give `global` and `local` {used} sizes, and fit N to them\n"
-        )
-    return entry
+    return template(program, {name: kernel}, used)
 
 
 def _uncommented(entry: str) -> str:
