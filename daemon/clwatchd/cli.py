@@ -121,8 +121,8 @@ def _invite(arguments: argparse.Namespace) -> None:
 def _revoke(arguments: argparse.Namespace) -> None:
     from clwatchd.net.keys import Keys
 
-    Keys(read_daemon_config(arguments.config).state).revoke(arguments.name)
-    print(f"revoked {arguments.name}")
+    left = Keys(read_daemon_config(arguments.config).state).revoke(arguments.name)
+    print(f"revoked {arguments.name}" + (f"; their sources and history stay in {left}" if left else ""))
 
 
 def _install(arguments: argparse.Namespace) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from clwatch.protocol import places
 from clwatch.protocol.settings import Timeouts
+from clwatchd import owners
 from clwatchd.builder import Builder
 from clwatchd.catalog import Catalog
 from clwatchd.config import DaemonConfig
@@ -29,7 +30,7 @@ class Workshop:
 
     def bench(self, owner: str) -> "Bench":
         if owner not in self.benches:
-            self.benches[owner] = Bench(self, owner, Store(self._state / "owners" / owner))
+            self.benches[owner] = Bench(self, owner, Store(owners.folder(self._state, owner)))
         return self.benches[owner]
 
     def timeouts(self, asked: Timeouts) -> Timeouts:

@@ -2,6 +2,7 @@
 
 import itertools
 import stat
+from pathlib import Path
 
 import pytest
 import zmq
@@ -83,6 +84,21 @@ def test_a_second_invite_replaces_the_first(box, guest, newcomer):
     box.invite(newcomer, ada.name, "read")
     newcomer.run("status", "--host", "box")
     assert "refuses your key" in ada.run("status", "--host", "box", code=3).stderr
+
+
+def test_a_second_invite_keeps_the_history_and_one_after_revoking_does_not(box, guest, newcomer, project):
+    ada = guest()
+    ada.run("build", project, "--host", "box", "-o", ada.home / "out")
+
+    def history_under_a_new_invite():
+        box.invite(newcomer, ada.name, "submit")
+        with Wire(newcomer, "box") as line:
+            return line.ask(m.AskHistory(str(project)), m.History).revisions
+
+    assert until(history_under_a_new_invite)
+    left = Path(box.admin("revoke", ada.name).stdout.partition(" stay in ")[2].strip())
+    assert not history_under_a_new_invite()
+    assert (left / "history.sqlite").exists()
 
 
 def test_what_one_person_sends_is_invisible_to_another(box, guest):

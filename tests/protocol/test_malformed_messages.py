@@ -36,7 +36,7 @@ def test_the_daemon_survives(tmp_path, caplog):
                 fates["unreadable"] += 1
                 continue
             if not session or session.closed:
-                session = Session(daemon, Person(1, "eve", "submit", "0" * 64, None), send)
+                session = Session(daemon, Person(1, "eve", "submit", "0" * 64, None, "eve-0"), send)
             try:
                 session.handle(message)
                 fates["taken"] += 1

@@ -15,6 +15,7 @@ from zmq.utils import z85
 from clwatch.protocol.errors import UsageError, suggest
 from clwatch.protocol.invite import Invite, Key, Role, check_name, write_private
 from clwatch.protocol.record import Record
+from clwatchd import owners
 from clwatchd.config import ADDRESS, DaemonConfig
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,8 @@ class Person(Record):
     public_key: Key
     projects: tuple[str, ...] | None
     """Those that may be mirrored. None is all."""
+    owner: str
+    """Whose sources, results and history these are. A second invite keeps it; revoking ends it."""
 
 
 class Keys:
@@ -60,14 +63,19 @@ class Keys:
                 f"the configuration has no project {project!r}{suggest(project, config.projects)}"
             )
         public, secret = _new_pair()
-        person, server = Person(1, name, role, public, projects or None), self.server()
+        server = self.server()
         with self._as_owner():
+            person = Person(
+                1, name, role, public, projects or None, self._owner(name) or owners.newcomer(name)
+            )
             write_private(self._file(name), msgspec.json.encode(person))
         return Invite(
             config.name, config.address or _reachable(config.listen), server.public_key, name, role, secret
         )
 
-    def revoke(self, name: str) -> None:
+    def revoke(self, name: str) -> Path | None:
+        """Gives the folder of what they stored, which no invite reaches any more."""
+        owner = self._owner(name)
         try:
             self._file(name).unlink()
         except FileNotFoundError:
@@ -75,6 +83,7 @@ class Keys:
             raise UsageError(f"nobody called {name!r} is invited{suggest(name, known)}") from None
         except OSError as error:
             raise UsageError(f"cannot remove {self._file(name)}: {error.strerror}") from None
+        return left if owner and (left := owners.folder(self._state, owner)).exists() else None
 
     def refresh(self) -> None:
         """A file that is gone revokes. One that cannot be read keeps what it said before."""
@@ -102,6 +111,12 @@ class Keys:
                     return person
                 self.refresh()
                 return self.person(public_key)
+        return None
+
+    def _owner(self, name: str) -> str | None:
+        file = self._file(name)
+        with contextlib.suppress(UsageError):
+            return _read(file, Person).owner
         return None
 
     def _file(self, name: str) -> Path:

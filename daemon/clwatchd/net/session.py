@@ -42,7 +42,7 @@ class Session:
     def __init__(self, host: Host, person: Person | None, send: Callable[[m.Message], None]) -> None:
         """`person` is None on the local socket."""
         self._host, self.person, self._send = host, person, send
-        self._bench = host.workshop.bench(owners.person(person.name) if person else owners.LOCAL)
+        self._bench = host.workshop.bench(person.owner if person else owners.LOCAL)
         self.pushed: dict[str, Project] = {}
         self.closed = False
         self._feed = Feed(self._wake)
