@@ -104,6 +104,9 @@ def test_a_folder_with_its_own_configuration_is_its_own_project(user, tmp_path):
         ),
         ('hosts = ["ssh://box"]', "only `local` and joined names"),
         ('targets = ["cpu"]'.encode("utf-16"), "UTF-16"),
+        ('# pasted\r\ntargets =\u00a0["cpu"]'.encode(), "NO-BREAK SPACE"),
+        ("targets = [\u201ccpu\u201d]".encode(), "LEFT DOUBLE QUOTATION MARK"),
+        (b'targets = ["cpu"]\roptions = ""\r', "not CR alone"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_key(user, tmp_path, config, message):

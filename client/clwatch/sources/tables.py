@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -18,14 +19,14 @@ _WORDS = {"str": "string", "int": "integer", "bool": "boolean", "object": "table
 
 def parse(content: bytes, kind: type[T], file: str) -> T:
     try:
-        data = tomllib.loads(content.decode("utf-8-sig"))
+        data = tomllib.loads(text := content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise UsageError(
             f"{file}:{line}: this is not UTF-8 (perhaps UTF-16 or Latin-1); save it as UTF-8"
         ) from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{file}: {error}") from None
+        raise UsageError(f"{file}: {error}{_culprit(text, str(error))}") from None
     if data.get("format", FORMAT) != FORMAT:
         raise UsageError(f"{file}: format: this release of clwatch reads format {FORMAT} only")
     try:
@@ -44,6 +45,16 @@ def parse(content: bytes, kind: type[T], file: str) -> T:
 def key_path(parent: str, key: str) -> str:
     spelt = key if re.fullmatch(r"[\w-]+", key) else json.dumps(key, ensure_ascii=False)
     return f"{parent}.{spelt}" if parent else spelt
+
+
+def _culprit(text: str, message: str) -> str:
+    """Names the character that the parser stopped at, if it is one that the eye takes for another."""
+    if not (place := re.search(r"line (\d+), column (\d+)", message)):
+        return ""
+    found = text.replace("\r\n", "\n").split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    if found == "\r":
+        return "; end the lines with LF or CRLF, not CR alone"
+    return "" if found.isascii() else f"; that is U+{ord(found):04X} {unicodedata.name(found, '')}".rstrip()
 
 
 def _mistakes(value: Any, kind: Any, path: str) -> Iterator[str]:
