@@ -53,7 +53,7 @@ def test_a_failure_leaves_the_file_alone(user, tmp_path, source, config, code):
     assert (tmp_path / "clwatch.toml").read_text() == config
 
 
-def test_a_kernel_of_more_dimensions_than_its_signature_shows_is_pointed_out(user, tmp_path):
+def test_a_launch_has_as_many_dimensions_as_the_kernel_uses(user, tmp_path):
     write(tmp_path, {"a.cl": kernel() + kernel("plane", value="get_global_id(1)")})
     user.run("init", "a.cl", *AMD)
     sizes = re.findall(r'kernel = "(\w+)"\n.*\n# global = (.*)', (tmp_path / "clwatch.toml").read_text())
