@@ -1,4 +1,5 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -55,9 +56,24 @@ def test_blobs_arrive_whole_in_bounded_pieces(seed, monkeypatch):
         receiver.need(later.pop() for _ in range(min(len(later), chance.randint(1, 3))))
         pieces = sender.answer(receiver.next_want())
         assert receiver.next_want() is None
-        assert sum(len(piece.data) for piece in pieces.pieces) <= 16
+        assert sum(len(piece.data) for piece in pieces.pieces) <= 16 * limits.CHUNKS
         arrived |= receiver.receive(pieces)
     assert arrived == blobs
+
+
+def test_pieces_grow_on_a_fast_line_and_shrink_when_it_slows(monkeypatch):
+    clock, content, sizes = SimpleNamespace(now=0), bytes(30 * limits.CHUNK_BYTES), []
+    monkeypatch.setattr(transfer, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    sender, receiver = transfer.Sender(lambda _: content), transfer.Receiver(len(content))
+    receiver.need([sha256(content)])
+    for seconds in (0.02, 0.02, 0.02, 0.02, 3, 3, 0.02, 0.02):
+        answer = sender.answer(receiver.next_want())
+        clock.now += seconds
+        assert not list(receiver.receive(answer))
+        sizes.append(len(answer.pieces[0].data) // limits.CHUNK_BYTES)
+    assert sizes == [1, 2, 4, 8, 8, 1, 1, 2]
+    greedy = sender.answer(m.Want((sha256(content),), chunks=1000))
+    assert len(greedy.pieces[0].data) == limits.CHUNKS * limits.CHUNK_BYTES
 
 
 @pytest.mark.parametrize(

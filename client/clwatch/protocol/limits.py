@@ -11,6 +11,7 @@ VARIANTS = 4096  # of one program for one target, before constraints
 PROJECT_JOBS = 100_000
 MESSAGE_BYTES = 32 * MIB
 CHUNK_BYTES = MIB // 4  # of file content in a message; a slow line must carry it before it counts as dead
+CHUNKS = 8  # in one message, on a line that has proved fast
 LOG_BYTES = MIB
 DIAGNOSTICS = 1000
 RESULT_BYTES = 1024 * MIB

@@ -28,6 +28,8 @@ class Want(Message):
     blobs: tuple[Sha256, ...]
     offset: Count = 0
     """How much of the first blob has arrived already."""
+    chunks: Count = 1
+    """How many times `CHUNK_BYTES` the answer may hold."""
 
 
 class Piece(Record):

@@ -1,5 +1,6 @@
 """Moving blobs in bounded pieces, in either direction. The receiver asks, and checks every hash."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
@@ -10,6 +11,7 @@ from clwatch.protocol.record import sha256
 
 _WANT_AT_ONCE = 2000
 _AHEAD_BYTES = 256 * 1024
+_PROMPT_SECONDS = 0.25
 
 Read = Callable[[str], bytes | None]
 
@@ -32,7 +34,7 @@ class Sender:
     def answer(self, want: Want) -> Pieces:
         pieces, gone = [], []
         begun, self._begun = self._begun, {}
-        offset, room = want.offset, limits.CHUNK_BYTES
+        offset, room = want.offset, limits.CHUNK_BYTES * min(max(want.chunks, 1), limits.CHUNKS)
         for blob in want.blobs[:_WANT_AT_ONCE]:
             content = begun.get(blob) or self._read(blob)
             if content is None:
@@ -48,13 +50,14 @@ class Sender:
 
 
 class Receiver:
-    """Keeps at most one `Want` unanswered."""
+    """Keeps at most one `Want` unanswered, and asks for more at once while the line proves fast."""
 
     def __init__(self, largest: int) -> None:
         self._largest = largest
         self.lacking: dict[str, None] = {}
         self._begun = bytearray()  # of the first in `lacking`
         self._asked: tuple[str, ...] = ()
+        self._asked_at, self._chunks = 0.0, 1
 
     def need(self, blobs: Iterable[str]) -> None:
         self.lacking.update(dict.fromkeys(blobs))
@@ -62,8 +65,8 @@ class Receiver:
     def next_want(self) -> Want | None:
         if self._asked or not self.lacking:
             return None
-        self._asked = tuple(islice(self.lacking, _WANT_AT_ONCE))
-        return Want(self._asked, len(self._begun))
+        self._asked, self._asked_at = tuple(islice(self.lacking, _WANT_AT_ONCE)), time.monotonic()
+        return Want(self._asked, len(self._begun), self._chunks)
 
     def receive(self, answer: Pieces) -> Iterator[tuple[str, bytes | None]]:
         """Each blob that is now whole, or None for one that the sender no longer has."""
@@ -71,6 +74,10 @@ class Receiver:
         gone, pieces = set(answer.gone), {piece.blob: piece for piece in answer.pieces}
         if not asked or not (asked[0] in gone or asked[0] in pieces):
             raise ProtocolError("file content came that was not asked for")
+        if time.monotonic() - self._asked_at > _PROMPT_SECONDS:
+            self._chunks = 1
+        elif sum(len(piece.data) for piece in answer.pieces) >= self._chunks * limits.CHUNK_BYTES:
+            self._chunks = min(2 * self._chunks, limits.CHUNKS)
         for blob in asked:
             content = None
             if piece := pieces.get(blob):
