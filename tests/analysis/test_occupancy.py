@@ -65,6 +65,7 @@ def test_the_work_group_size():
     assert occupancy("sm_90", kernel(64, max_work_group=1024)).work_group == 256
     assert occupancy("sm_90", kernel(64, required_work_group=(16, 16, 2))).work_group == 512
     assert occupancy("sm_90", kernel(72), work_group=1024).waves == 0
+    assert occupancy("sm_90", kernel(32), work_group=256, local_arguments=40_000).waves == 40
     assert occupancy("gfx906", kernel(8, 20_000, occupancy=Occupancy(3, 10)), work_group=64).waves == 1
 
 

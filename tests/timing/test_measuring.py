@@ -50,6 +50,24 @@ def test_a_first_timing_has_all_its_figures(rig):
     assert timing.gflop_per_s == pytest.approx(1e6 / timing.median_ns, rel=1e-3)
 
 
+def test_occupancy_is_that_of_the_launch(rig):
+    built = rig.build(
+        "kernel void k(global float *y, local float *t)"
+        "{ t[get_local_id(0)] = 1; barrier(CLK_LOCAL_MEM_FENCE); y[get_global_id(0)] = t[0]; }"
+    )
+    launch = '[[launch]]\nkernel = "k"\nglobal = [1024]\nlocal = [256]\nbudget_ms = 10\n'
+    small, large = (
+        rig.time(built, f"{launch}args = {{ y = {{ count = 1024 }}, t = {{ count = {count} }} }}")
+        for count in (256, 10_000)
+    )
+    usual = built.kernels["k"].occupancy
+    assert (small.steps[0].occupancy, small.notes) == (usual, ())
+    if usual:  # a CPU has none
+        found = large.steps[0].occupancy
+        assert found.waves < usual.waves and found.limited_by == ("local_bytes",)
+        assert f"k has occupancy {found.waves}/{found.max_waves}" in describe(large)
+
+
 def test_identical_code_and_launch_is_the_same_without_a_race(rig):
     timing = rig.time(churn(rig), LAUNCH, previous=churn(rig))
     assert (timing.verdict, timing.ratio) == ("same", None)

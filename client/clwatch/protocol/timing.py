@@ -1,8 +1,9 @@
 """What measuring one launch on one device found (docs/timing.md), and how to rank and word it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Generic, Literal, TypeVar
 
+from clwatch.protocol.analysis import Occupancy
 from clwatch.protocol.launch import Cache
 from clwatch.protocol.record import Record
 
@@ -52,6 +53,8 @@ class StepTime(Record):
     """None where the driver chose."""
     listing: str | None = None
     """Which of the report's files is the code that ran."""
+    occupancy: Occupancy | None = None
+    """With this local size and these `local` arguments."""
 
 
 class Timing(Record):
@@ -81,7 +84,7 @@ class Timing(Record):
     differences: tuple[Difference, ...] = ()
     flags: tuple[Flag, ...] = ()
     notes: tuple[str, ...] = ()
-    """Why a comparison could not be made."""
+    """Why a comparison could not be made, or that this launch's occupancy is not the kernel's usual one."""
 
     @property
     def wrong(self) -> Difference | None:
@@ -105,8 +108,7 @@ def rank(timings: Mapping[Label, Timing]) -> list[Place[Label]]:
     A timing ties with the fastest of a group unless its whole interval is slower by more than the
     margin. Ties do not chain, or a long row of small steps would all come first.
     """
-    # A CPU's speed drifts between measurements by far more than within one, but the ratios hold.
-    anchored = all(timing.reference_ratio for timing in timings.values())
+    anchored = in_turns(timings.values())
 
     def cost(label: Label) -> tuple[float, float, float]:
         timing = timings[label]
@@ -126,6 +128,11 @@ def rank(timings: Mapping[Label, Timing]) -> list[Place[Label]]:
         place, tied = len(places) + 1, len(group) > 1
         places += (Place(n, timings[n], place, tied, cost(n)[0] / best if best else None) for n in group)
     return places + [Place(n, timings[n], None, False, None) for n in ordered if timings[n].wrong]
+
+
+def in_turns(timings: Iterable[Timing]) -> bool:
+    """Whether ratios rank these. A CPU's speed drifts between measurements by far more than within one."""
+    return all(timing.reference_ratio for timing in timings)
 
 
 def duration(nanoseconds: float) -> str:

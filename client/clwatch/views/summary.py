@@ -109,8 +109,13 @@ def rankings(outcome: Outcome, *, hosts: bool) -> list[str]:
     for contest, places in contests(outcome).items():
         launch = "" if contest.launch == "default" else f" ({contest.launch})"
         device = f"{contest.host}/{contest.target}" if hosts else contest.target
-        lines.append(f"{contest.kernel}{launch} on {device}, fastest first")
-        lines += grid([_place(place, contest.launch) for place in places], right=(0, 2))
+        in_turns = timing.in_turns(place.timing for place in places)
+        method = ", from timing each in turns with the first variant" * in_turns
+        lines.append(f"{contest.kernel}{launch} on {device}, fastest first{method}")
+        rows = [_place(place, contest.launch) for place in places]
+        if in_turns:  # the times are from different moments, and may contradict the order
+            rows = [row[:2] + row[3:] for row in rows]
+        lines += grid(rows, right=(0,) if in_turns else (0, 2))
     return lines
 
 

@@ -17,14 +17,19 @@ _UNITS: dict[Resource, str] = {
 }
 
 
-def occupancy(processor: str, figures: Kernel, work_group: int | None = None) -> Occupancy | None:
-    """For groups of `work_group` work-items; by default, of the size that the kernel requires or allows.
+def occupancy(
+    processor: str, figures: Kernel, work_group: int | None = None, local_arguments: int = 0
+) -> Occupancy | None:
+    """For a launch's size of group and bytes of `local` arguments, or else as the kernel requires or allows.
 
     Where the model does not apply, this is the compiler's own figure, if any, with no explanation.
     """
-    if not (model := _model(processor, figures, work_group)):
+    if not (model := _model(processor, figures)):
         return None if work_group else figures.occupancy
-    hardware, demand = model
+    hardware, usual = model
+    demand = replace(
+        usual, work_group=work_group or usual.work_group, local_bytes=usual.local_bytes + local_arguments
+    )
     waves, most, bare = hardware.waves(demand), hardware.max_waves, Demand(demand.work_group)
     if waves == most:
         return Occupancy(waves, most, demand.work_group)
@@ -38,8 +43,8 @@ def occupancy(processor: str, figures: Kernel, work_group: int | None = None) ->
     return Occupancy(waves, most, demand.work_group, tuple(cuts), advice)
 
 
-def curve(processor: str, figures: Kernel, work_group: int | None = None) -> Curve | None:
-    if not (model := _model(processor, figures, work_group)):
+def curve(processor: str, figures: Kernel) -> Curve | None:
+    if not (model := _model(processor, figures)):
         return None
     hardware, demand = model
     counts = (*range(hardware.granule, hardware.max_registers, hardware.granule), hardware.max_registers)
@@ -47,7 +52,7 @@ def curve(processor: str, figures: Kernel, work_group: int | None = None) -> Cur
     return Curve(tuple(steps.values()), tuple(steps), demand.vector_registers)
 
 
-def _model(processor: str, figures: Kernel, work_group: int | None) -> tuple[Chip, Demand] | None:
+def _model(processor: str, figures: Kernel) -> tuple[Chip, Demand] | None:
     hardware = chip(processor, figures.wave_size)
     if hardware is None or figures.vector_registers is None or figures.local_bytes is None:
         return None
@@ -63,7 +68,7 @@ def _model(processor: str, figures: Kernel, work_group: int | None) -> tuple[Chi
     # The compiler knows of things that the figures do not show, such as amdgpu_waves_per_eu and -mcumode.
     if figures.occupancy and figures.occupancy.waves != hardware.waves(demand):
         return None
-    return hardware, replace(demand, work_group=work_group or assumed)
+    return hardware, demand
 
 
 def _cut(hardware: Chip, demand: Demand, name: Resource, waves: int) -> int:

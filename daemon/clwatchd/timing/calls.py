@@ -7,7 +7,10 @@ from typing import Any
 import pyopencl as cl
 
 from clwatch.protocol import cltypes
+from clwatch.protocol.analysis import Occupancy
 from clwatch.protocol.launch import Step
+from clwatchd.analysis.occupancy import occupancy
+from clwatchd.backends.opencl.devices import processor
 from clwatchd.timing.arguments import Arguments, Given, Local, Sampler, Shared
 from clwatchd.timing.cases import Names, positive, shape
 from clwatchd.timing.entrant import Entrant
@@ -42,6 +45,17 @@ class Call:
         """Of the launch, but for the content of its buffers."""
         return self.global_size, self.local_size, tuple(self.given.values())
 
+    @property
+    def occupancy(self) -> Occupancy | None:
+        if not self.local_size:
+            return None
+        chip = processor(self._bench.device)
+        return occupancy(chip, self.figures, math.prod(self.local_size), self._local_arguments)
+
+    @property
+    def _local_arguments(self) -> int:
+        return sum(given.size for given in self.given.values() if isinstance(given, Local))
+
     def _local_size(self, step: Step, names: Names) -> tuple[int, ...] | None:
         dimensions, required = len(step.global_size), self.figures.required_work_group
         if required and math.prod(required[dimensions:]) > 1:
@@ -68,9 +82,7 @@ class Call:
     def bind(self, memories: Mapping[str, Memory]) -> None:
         self.kernel = self._entrant.kernel(self.name)
         # PoCL aborts when local memory runs out, so the driver's own check cannot be waited for.
-        needed = (self.figures.local_bytes or 0) + sum(
-            g.size for g in self.given.values() if isinstance(g, Local)
-        )
+        needed = (self.figures.local_bytes or 0) + self._local_arguments
         if needed > (most := self._bench.device.local_mem_size):
             raise ImpossibleError(f"{self.name} needs {needed} bytes of local memory; this device has {most}")
         for index, (argument, given) in enumerate(self.given.items()):

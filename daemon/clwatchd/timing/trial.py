@@ -10,6 +10,7 @@ from clwatch.protocol.launch import Amount
 from clwatch.protocol.timing import Flag, StepTime, Timing
 from clwatchd.timing import rules
 from clwatchd.timing.arm import Arm
+from clwatchd.timing.calls import Call
 from clwatchd.timing.cases import Case, cases, cases_of, number
 from clwatchd.timing.entrant import Entrant
 from clwatchd.timing.neighbours import Neighbours
@@ -152,14 +153,23 @@ class Trial:
                     call.global_size,
                     call.local_size,
                     call.figures.listing,
+                    call.occupancy,
                 )
                 for call, times in by_step
             ),
             compared=tuple(output.compared),
             differences=tuple(output.differences),
             flags=flags,
-            notes=tuple(output.notes),
+            notes=(*output.notes, *dict.fromkeys(filter(None, map(_occupancy_note, self.arm.calls)))),
         )
+
+
+def _occupancy_note(call: Call) -> str | None:
+    """The kernel's own figure stands beside the time, and rests on a size of group that may not be this one."""
+    found, usual = call.occupancy, call.figures.occupancy
+    if not (found and usual) or found.waves == usual.waves:
+        return None
+    return f"as launched, in groups of {found.work_group}, {call.name} has occupancy {found.waves}/{found.max_waves}"
 
 
 def _rounded(found: rules.Estimate) -> tuple[float, float, float]:

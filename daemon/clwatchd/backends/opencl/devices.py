@@ -59,6 +59,13 @@ def ask(device: cl.Device, name: str) -> Any:
         return None
 
 
+def processor(device: cl.Device) -> str:
+    """As `analysis.chips` knows it. AMD's driver gives the chip as the name."""
+    if "cl_nv_device_attribute_query" in device.extensions:
+        return f"sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
+    return str(device.name)
+
+
 def _kind(device: cl.Device) -> Literal["cpu", "gpu", "accelerator"]:
     if device.type & cl.device_type.CPU:
         return "cpu"
