@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import corpus
@@ -38,6 +39,9 @@ from clwatchd import backends
 
 SAVES = 25
 CHIPS = ("gfx906", "gfx1030", "gfx1100")
+LIBRARIES = (
+    "import gc; gc.disable(); import argparse, hashlib, msgpack, msgspec, os, pathlib, zmq; os._exit(0)"
+)
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -88,13 +92,15 @@ def small(user: User, work: Path) -> None:
 
 
 def command(user: User, work: Path) -> None:
-    source, ours, bare = small_copy(work, "ours"), [], []
+    source, ours, bare, floor = small_copy(work, "ours"), [], [], []
     for _ in range(SAVES + 1):
         source.write_text(edited(source.read_text(), "saxpy"))
         ours.append(timed(lambda: user.run("build", source, "-t", "gfx1100", "-o", work / "out")))
         rest(user)
         bare.append(peers.bare_clang(source, work))
+        floor.append(peers.seconds([sys.executable, "-c", LIBRARIES]))
     versus("`clwatch build` of a small edited kernel, whole process", ours[1:], "bare `clang -S`", bare, 1)
+    alone("Of that, starting Python and importing the libraries", floor)
 
 
 def each_kernel_edited(user: User, work: Path, target: str, peer, every: int, *stages) -> tuple[list, list]:
@@ -149,15 +155,19 @@ def nvidia(user: User, work: Path) -> None:
     alone("The same, to the complete result", whole)
 
 
-def tree(user: User, work: Path) -> None:
+def tree(_: User, work: Path) -> None:
+    """Cold is a new user's first command: no daemon, no worker and no cache."""
     folder = Path(shutil.copytree(corpus.darktable(), work / "darktable"))
-    words = ("build", folder, "-o", work / "out", *(f"-t{chip}" for chip in CHIPS))
-    cold = timed(lambda: user.run(*words))
-    rest(user)
-    again = [timed(lambda: user.run(*words)) for _ in range(5)]
-    chain = peers.make_chain(sorted(folder.glob("*.cl")), CHIPS, work / "chain", CORES)
-    versus("darktable, cold, for three AMD chips", [cold], f"the chain under `make -j{CORES}`", [chain], 2)
-    versus("The same, unchanged", again, "cold", [cold], 20)
+    cold, again, chain = [], [], []
+    for turn in (work / str(number) for number in range(3)):
+        with User(turn / "home") as user:
+            build = partial(user.run, "build", folder, "-o", turn / "out", *(f"-t{chip}" for chip in CHIPS))
+            cold.append(timed(build))
+            rest(user)
+            again += [timed(build) for _ in range(3)]
+        chain.append(peers.make_chain(sorted(folder.glob("*.cl")), CHIPS, turn / "chain", CORES))
+    versus("darktable, cold, for three AMD chips", cold, f"the chain under `make -j{CORES}`", chain, 2)
+    versus("The same, unchanged", again, "cold", cold, 20)
 
 
 def coverage(user: User, work: Path) -> None:

@@ -29,6 +29,8 @@ local = [256]
 args = { y = { count = 1048576 }, x = { count = 1048576 }, a = 2.0, n = 1048576 }
 """
 SCRIPT = """
+import sys
+sys.modules.update(torch=None, cupy=None)  # it would import them where they are installed, which takes seconds
 import numpy as np
 from kernel_tuner import tune_kernel
 n = 1048576
