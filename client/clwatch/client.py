@@ -17,7 +17,7 @@ from clwatch.mirror.sink import Memory, Sink
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request
 from clwatch.protocol.snapshot import Problem, Snapshot
-from clwatch.results import Event, Outcome
+from clwatch.results import Event, Outcome, Sent
 from clwatch.sources import git
 from clwatch.sources.files import Disk, Fence
 from clwatch.sources.project import Project
@@ -144,7 +144,7 @@ class Client:
             return [Outcome((), (Problem(f"{project.root / CONFIG_NAME}: hosts: {error}"),))]
         for peer in peers:
             peer.push(snapshot, project.content)
-        return []
+        return [Sent(snapshot.root)]
 
     def _hosts_for(self, config: Config) -> tuple[str, ...]:
         return self._hosts or config.hosts or (LOCAL,)

@@ -98,6 +98,12 @@ class Removed(Record):
     key: ResultKey
 
 
+class Sent(Record):
+    """A save of that project has gone to its hosts."""
+
+    root: str
+
+
 class Progress(Record):
     host: str
     project: ProjectState
@@ -115,7 +121,7 @@ class Health(Record):
         return self.problem and Problem(f"{self.host}: {self.problem.message}", self.problem.exit_code)
 
 
-Event = Result | Removed | Progress | Health | Outcome
+Event = Result | Removed | Sent | Progress | Health | Outcome
 """An `Outcome` comes when one project has settled on one host, after the results that are in it."""
 
 

@@ -2,15 +2,20 @@
 
 import random
 
+import psutil
+
+from clwatch.client import Client
 from clwatch.protocol.messages import ProjectState
 from clwatch.protocol.record import sha256
 from clwatch.protocol.report import Diagnostic, Kernel
+from clwatch.protocol.settings import Request
 from clwatch.protocol.snapshot import Problem
 from clwatch.protocol.timing import Timing
-from clwatch.results import Health, Outcome, Progress, Removed
+from clwatch.results import Health, Outcome, Progress, Removed, Sent
 from clwatch.views.board import Board
 from clwatch.views.live_frame import frame
 from support.results import result
+from support.user import kernel, until, write
 
 
 def save(board, revision, *results, host="local", root="/p", settled=True):
@@ -103,7 +108,37 @@ def test_a_broken_configuration_stands_until_its_own_project_is_sent_again():
     board.add(Outcome((), (Problem("/p/clwatch.toml: no such key"),)))
     save(board, 1, root="/other")
     assert {"/p/clwatch.toml: no such key", "k 8v - - not rebuilt"} <= set(shown(board))
-    assert "clwatch.toml" not in str(shown(save(board, 2)))
+    board.add(Sent("/p"))
+    assert "clwatch.toml" not in str(shown(board))
+
+
+def test_an_earlier_save_s_results_do_not_hide_a_broken_configuration(user, tmp_path):
+    write(tmp_path, {"k.cl": kernel("first"), "clwatch.toml": ""})
+    board = Board()
+    with Client(None, once=False) as client:
+        client.send(["."], Request(targets=("gfx1100",)))
+        events = client.events()
+
+        def follow(condition):
+            def step():
+                if (event := next(events)) is not None:
+                    board.add(event)
+                return condition(event)
+
+            until(step)
+
+        follow(lambda event: isinstance(event, Outcome))
+        daemon = psutil.Process(user.status()["pid"])
+        daemon.suspend()
+        try:
+            write(tmp_path, {"k.cl": kernel("second")})
+            follow(lambda event: isinstance(event, Sent))
+            write(tmp_path, {"clwatch.toml": "oops ="})
+            follow(lambda _: board.problems)
+        finally:
+            daemon.resume()
+        follow(lambda event: isinstance(event, Outcome) and event.results)
+    assert "Invalid value" in board.problems[0].message
 
 
 def test_any_text_fits_any_terminal_and_stays_text():

@@ -9,7 +9,7 @@ from clwatch.protocol.messages import ProjectState
 from clwatch.protocol.record import Record
 from clwatch.protocol.settings import CONFIG_NAME
 from clwatch.protocol.snapshot import Problem
-from clwatch.results import Event, Health, Outcome, Progress, Removed, Result, ResultKey
+from clwatch.results import Event, Health, Outcome, Progress, Removed, Result, ResultKey, Sent
 
 _IN_CONFIG = re.compile(rf"(.*?)[/\\]{re.escape(CONFIG_NAME)}: ")
 
@@ -45,6 +45,9 @@ class Board:
                 self._arrived = [result for result in self._arrived if result.key != event.key]
             case Health():
                 self.health[event.host] = event
+            case Sent():  # not at its Progress, which may come after a later save has been refused
+                self._unsent.pop(event.root, None)
+                self._unsent.pop("", None)
             case Progress():
                 self._progress(event.host, event.project)
             case Outcome() if not self._concluding:  # from the client itself: the save was not sent
@@ -86,9 +89,6 @@ class Board:
             self._last_save += 1
             if project in self._saves:
                 self._saves[project] = self._last_save
-        if not before or state.revision > before.revision:
-            self._unsent.pop(state.root, None)
-            self._unsent.pop("", None)
         arrived, self._arrived = self._arrived, []
         for result in arrived:
             self._enter(result, self._saves.get((result.report.host, result.report.root), 0))
