@@ -21,6 +21,7 @@ from clwatchd.scheduler import Scheduler, Ticket
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.history import Entry
 from clwatchd.timing import turns
+from clwatchd.timing.cases import cases
 from clwatchd.workers.jobs import Contender, Interrupt, Measured, RunJob
 from clwatchd.workers.pool import Crew, Pool
 from clwatchd.workers.process import Died, Gave, Silent, Worker, WorkerError
@@ -224,5 +225,6 @@ def _fate(run: _Run, error: WorkerError) -> Measured:
         message += f" and was stopped.{doubt} If it needs longer, raise `timeouts.run`"
     elif isinstance(error, Died):
         message += ". Does it reach outside its buffers?"
-    fault = Diagnostic(run.job.inputs.recipe.sources[-1], None, None, "error", message)
+    kernel = next((case.kernel for case in cases(run.job.runs) if case.title == run.latest.running), None)
+    fault = Diagnostic(run.job.inputs.recipe.sources[-1], None, None, "error", message, kernel=kernel)
     return replace(run.latest, final=True, diagnostics=(*run.latest.diagnostics, fault))

@@ -134,3 +134,12 @@ def test_mirror_says_that_it_waits_and_leaves_the_reason(window, newcomer):
         b"local: no daemon is running"
         in until(lambda: shown.is_clean() and shown.written).split(b"?1049l")[-1]
     )
+
+
+def test_an_edit_that_is_moved_aside_is_told(window, tmp_path):
+    write(tmp_path, {"p/k.cl": kernel()})
+    shown = window("watch", "p", "-t", "gfx1100")
+    shown.shows("1 built")
+    write(tmp_path, {"clwatch-out/local/p/k.cl/gfx1100/program.s": "mine"})
+    write(tmp_path, {"p/k.cl": kernel(value=2)})
+    shown.shows(r"(?s)1 warning.*your edited program\.s is kept as")

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from clwatch.protocol.report import Kernel
 from clwatch.protocol.timing import Difference, Timing
 from clwatch.results import Outcome
@@ -43,6 +45,25 @@ def test_there_is_no_rate_column_without_a_rate():
         "/p/k.cl",
         "- gfx1100 failed",
     ]
+
+
+@pytest.mark.parametrize("body", ["x[get_global_id(0) + 64] = 1;", "x[1L << 40] = 1;"])
+def test_a_launch_that_overruns_or_crashes_fails_only_its_own_kernel(user, tmp_path, body):
+    launch = '[[programs."k.cl".launch]]\nkernel = "bad"\nglobal = [64]\nargs = { x = { count = 64 } }'
+    source = f"kernel void bad(global int *x) {{ {body} }}\n" + kernel("good")
+    write(tmp_path, {"k.cl": source, "clwatch.toml": launch})
+    lines = user.run("build", "k.cl", "-t", "cpu", code=1).stdout.splitlines()
+    assert [line.split()[0] for line in lines if line.endswith(" failed")] == ["bad"]
+
+
+def test_an_edit_in_the_mirror_is_kept_with_a_warning(user, tmp_path):
+    write(tmp_path, {"p/k.cl": kernel()})
+    user.run("build", "p", "-t", "gfx1100")
+    folder = write(tmp_path / "clwatch-out/local/p/k.cl/gfx1100", {"program.s": "mine"})
+    said = user.run("build", "p", "-t", "gfx1100").stderr
+    (kept,) = folder.glob("program.edited-*.s")
+    assert f"your edited program.s is kept as {kept}" in said
+    assert "edited" not in user.run("build", "p", "-t", "gfx1100").stderr
 
 
 def test_a_piped_watch_is_plain(user, tmp_path):

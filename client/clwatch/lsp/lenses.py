@@ -16,7 +16,6 @@ from clwatch.views import summary, words
 from clwatch.views.board import Entry
 
 _FLAGS = {"no_change": "writes nothing", "launch_changed": "launch changed", "busy": "busy device"}
-_STATES = {"partial": "working", "error": "failed"}
 
 
 class Shown(Record):
@@ -53,7 +52,7 @@ def _representative(variants: list[Shown]) -> Shown:
         chosen, which = by_key[best.label[0]], "joint fastest" if best.tied else "fastest"
     else:
         chosen, which = next((one for one in variants if one.entry.result.kernels), variants[0]), "one"
-    states = Counter(_STATES.get(one.entry.result.report.status) for one in variants)
+    states = Counter(words.state(one.entry.result.report, one.name) for one in variants)
     others = "".join(f", {count} {state}" for state, count in states.items() if state)
     return replace(chosen, among=f" ({which} of {len(variants)}{others})")
 
@@ -107,5 +106,5 @@ def _figures(one: Shown, result: Result) -> str:
         doubts = ", ".join((*changed, *(_FLAGS.get(flag, flag) for flag in found.flags)))
         parts.append(" ".join(filter(None, (*said, verdict, doubts and f"({doubts})"))))
     parts.append(f"{len(kernel.skipped)} skipped" * bool(kernel.skipped))
-    parts.append(_STATES.get(result.report.status, ""))
+    parts.append(words.state(result.report, one.name))
     return ", ".join(filter(None, (*parts, words.change(kernel, brief=True)))) or "built"

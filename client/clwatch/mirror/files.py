@@ -88,7 +88,10 @@ def _hash_of(path: str) -> str:
 
 
 def _move_aside(path: Path) -> None:
+    import logging  # a quick build has no other use for it
+
     stem = f"{path.stem.encode()[:180].decode(errors='ignore')}.edited-{time.strftime('%Y%m%d-%H%M%S')}"
     numbers = (f"-{number}" if number else "" for number in itertools.count())
     places = (path.with_name(f"{stem}{number}{path.suffix[:10]}") for number in numbers)
-    path.rename(next(place for place in places if not os.path.lexists(place)))
+    kept = path.rename(next(place for place in places if not os.path.lexists(place)))
+    logging.getLogger(__name__).warning("your edited %s is kept as %s", path.name, kept)

@@ -22,6 +22,8 @@ class Diagnostic(Record):
     message: str
     code: Code | Literal["unavailable"] | None = None
     """The kind of a finding of the analysis, or `unavailable` for an error that is the host's fault."""
+    kernel: str | None = None
+    """For an error in a launch, whose launch it is. The program's other kernels are sound."""
 
 
 class Argument(Record):

@@ -14,6 +14,7 @@ Cell = tuple[str, str]
 """Text, and its style."""
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
+_STATE_STYLES = {"failed": "bold red", "working": "cyan"}
 
 
 class Heading(Record):
@@ -92,16 +93,17 @@ class Listed:
                     altered[name] = max(altered.get(name, 0), entry.altered[name])
         return sorted(altered, key=lambda name: -altered[name])
 
-    def _state(self, result: Result) -> Cell | None:
+    def _state(self, result: Result, kernel: str | None = None) -> Cell | None:
         if why := self._board.why_stale(result):
             return why, "dim"
-        return {"error": ("failed", "bold red"), "partial": ("working", "cyan")}.get(result.report.status)
+        state = words.state(result.report, kernel)
+        return (state, _STATE_STYLES[state]) if state else None
 
     def _rows(
         self, label: str, name: str, result: Result, places: dict[tuple[str, ResultKey, str], str]
     ) -> Iterator[Row]:
         kernel = result.kernels[name]
-        stale, state = bool(self._board.why_stale(result)), self._state(result)
+        stale, state = bool(self._board.why_stale(result)), self._state(result, name)
 
         def row(label: str, launch: str, figures: bool) -> Row:
             found, why = kernel.timings.get(launch), kernel.skipped.get(launch)

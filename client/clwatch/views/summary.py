@@ -79,7 +79,7 @@ def _rows(name: str, target: str, result: Result, notes: Footnotes) -> Iterator[
         for launch, found in kernel.timings.items()
     ]
     launches += ((launch, words.UNKNOWN, "", "skipped", [why]) for launch, why in kernel.skipped.items())
-    untimed = ("default", words.UNKNOWN, "", "" if result.ok else "failed", list[str]())
+    untimed = ("default", words.UNKNOWN, "", words.state(result.report, name), list[str]())
     for launch, time, rate, verdict, remarks in launches or [untimed]:
         label = name if launch == "default" else f"{name} ({launch})"
         verdict = f"{verdict} {notes.marks(remarks)}".rstrip()

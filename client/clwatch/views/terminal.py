@@ -78,7 +78,8 @@ class Terminal:
 
     def _progress(self, text: str) -> None:
         if is_interactive(sys.stderr):
-            sys.stderr.write(f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}")
+            # Back to the margin, so that a logged warning covers this and does not follow it.
+            sys.stderr.write(f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}\r")
             self._due = time.monotonic() + 0.1
         elif text != self._shown and text != "starting":
             sys.stderr.write(f"{text}\n")

@@ -72,6 +72,14 @@ def rates(timing: Timing) -> str:
     return ", ".join(f"{rate:{'.0f' if rate >= 99.95 else '#.3g'}} {unit}" for rate, unit in known if rate)
 
 
+def state(report: Report, kernel: str | None = None) -> str:
+    """`working`, `failed` or nothing, of a program or of one of its kernels."""
+    if report.status != "error":
+        return "working" if report.status == "partial" else ""
+    blamed = {found.kernel for found in report.diagnostics if found.severity == "error"} or {None}
+    return "failed" if kernel is None or blamed & {kernel, None} else ""
+
+
 def activity(states: Iterable[ProjectState]) -> str:
     """What unsettled projects are doing."""
     states = list(states)

@@ -70,7 +70,7 @@ class _Findings:
     def error(self, case: Case, message: object) -> None:
         kernel = self._kernels.get(case.kernel, Kernel())
         where = kernel.file or self._source, kernel.line, None
-        self.diagnostics.append(Diagnostic(*where, "error", f"{case.title}: {message}"))
+        self.diagnostics.append(Diagnostic(*where, "error", f"{case.title}: {message}", kernel=case.kernel))
 
     def printed(self, case: Case, printed: Printed) -> None:
         if text := printed.take():
