@@ -96,14 +96,20 @@ def make_request(**choices: Unpack[Choices]) -> Request:
     """Its include folders are relative to the current folder."""
     if unknown := choices.keys() - Choices.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-    options = choices.get("options", "")
+    options, defines = choices.get("options", ""), choices.get("defines", {})
+    if not (isinstance(options, str) and isinstance(defines, Mapping)):
+        raise TypeError('`options` takes one string, and `defines` a mapping such as {"TILE": 16}')
+    targets = tuple(_listed(choices.get("targets", ())))
+    for several in (target for target in targets if "," in target):
+        raise UsageError(f"{several} is several targets; name each, as in -t {several.replace(',', ' -t ')}")
     folders = [*_listed(choices.get("include", ())), *split_options(options)[2]]
     for folder in (folder for folder in folders if not os.path.isdir(folder)):
         raise UsageError(f"-I {folder}: no such folder")
     try:
-        table = {"options": options, "include": folders, "defines": dict(choices.get("defines", {}))}
+        values = {name: list(one) if isinstance(one, range) else one for name, one in defines.items()}
+        table = {"options": options, "include": folders, "defines": values}
         request = Request(
-            targets=tuple(_listed(choices.get("targets", ()))),
+            targets=targets,
             flags=msgspec.convert(table, TargetTable),
             kernels=tuple(_listed(choices.get("kernels", ()))),
             run=choices.get("run", True),

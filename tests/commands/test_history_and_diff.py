@@ -132,6 +132,7 @@ def test_diff_between_hosts(user, tmp_path):
         (("-t", "gfx906", "-t", "gfx900", *AMD), "two sides"),
         (("-t", "gfx906", *AMD, "--source"), "the same source"),
         (("-t", "gfx906", *AMD, "--baseline", "HEAD"), "cannot go with"),
+        (("-r", "HEAD"), "`diff --baseline` takes a git revision"),
         (("kk", "-t", "gfx906", *AMD), "did you mean 'k'"),
     ],
 )

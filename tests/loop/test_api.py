@@ -33,6 +33,13 @@ def test_no_result_at_all_is_an_exception(user):
         clwatch.build(source=kernel(), targets="gfx9999")
     with pytest.raises(clwatch.UsageError, match="either paths or"):
         clwatch.build()
+    with pytest.raises(TypeError, match="takes one string"):
+        clwatch.build(source=kernel(), options=["-cl-mad-enable"])
+
+
+def test_a_range_makes_variants(user):
+    outcome = clwatch.build(source=kernel(value="N"), targets="gfx1100", defines={"N": range(2)})
+    assert [result.report.variant for result in outcome] == [{"N": "0"}, {"N": "1"}]
 
 
 def test_a_result_never_reads_a_later_revision(user, tmp_path):

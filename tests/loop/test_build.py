@@ -78,6 +78,12 @@ def test_an_error_names_the_users_file_and_spares_the_rest(user, tmp_path):
     ("words", "code", "message"),
     [
         (["absent.cl"], 2, "absent.cl: no such file or folder"),
+        (["kk.cl"], 2, "did you mean 'k.cl'"),
+        (["k.bin"], 2, "give it to `clwatch inspect`"),
+        (["k.cl", "-t", "gfx110"], 2, "did you mean 'gfx1100'"),
+        (["k.cl", "-t", "gfx906,cpu"], 2, "as in -t gfx906 -t cpu"),
+        (["k.cl", "-cl-mad-enable"], 2, 'write --options "-cl-mad-enable"'),
+        (["left"], 2, "apart from any that clwatch.toml leaves out"),
         (["empty"], 2, "no OpenCL program"),
         (["h.h"], 2, "is a header"),
         (["k.cl", "-t", "gfx960"], 2, "did you mean 'gfx9"),
@@ -92,7 +98,8 @@ def test_an_error_names_the_users_file_and_spares_the_rest(user, tmp_path):
     ],
 )
 def test_a_mistake_gets_its_message_and_exit_code(user, tmp_path, words, code, message):
-    write(tmp_path, {"k.cl": kernel("saxpy"), "h.h": "", "empty/notes.txt": ""})
+    write(tmp_path, {"k.cl": kernel("saxpy"), "h.h": "", "empty/notes.txt": "", "k.bin": b"\0"})
+    write(tmp_path / "left", {"k.cl": kernel(), "clwatch.toml": 'only = ["other.cl"]'})
     assert message in user.run("build", *words, code=code).stderr
 
 

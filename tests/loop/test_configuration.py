@@ -81,7 +81,13 @@ def test_a_folder_with_its_own_configuration_is_its_own_project(user, tmp_path):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ('target = ["cpu"]', "target: expected table, got array"),
+        ('target = ["cpu"]', "target: expected table; did you mean 'targets'?"),
+        ("[target.adm]", "target.adm: matches no target; did you mean 'amd'?"),
+        ('[programs."k.cl".target.gpu]', "target.gpu: matches no target; name a vendor"),
+        (LAUNCH.replace('"k.cl"', "k.cl"), 'a name with a dot needs quotes, as in "k.cl"'),
+        (LAUNCH + 'targets = ["cpu"]', "launch[0].targets: unknown key; it belongs at the top"),
+        (LAUNCH + "budget = 5", "did you mean 'budget_ms'?"),
+        ('[programs."k.cl".launch]', "expected array, got table; write [[double brackets]]"),
         ('tagrets = ["cpu"]', "tagrets: unknown key; did you mean 'targets'?"),
         ("[target.amd]\ndefine = {}", "target.amd.define: unknown key; did you mean 'defines'?"),
         (
@@ -89,7 +95,7 @@ def test_a_folder_with_its_own_configuration_is_its_own_project(user, tmp_path):
             "programs.\"k.cl\".launch[0].args.x.cuont: unknown key; did you mean 'count'",
         ),
         (LAUNCH.replace("global = [4096]", ""), 'programs."k.cl".launch[0]: lacks the key global'),
-        ('targets = "cpu"', "targets: expected array, got string"),
+        ('targets = "cpu"', "targets: expected array, got string; put it in [brackets]"),
         ("targets = [", "Invalid value"),
         ("targets = []", "targets: expected array of length >= 1"),
         ("format = 2", "reads format 1 only"),
@@ -115,6 +121,13 @@ def test_a_mistake_names_the_file_and_the_key(user, tmp_path, config, message):
         clwatch.build(".", targets="gfx1100")
     assert "clwatch.toml" in str(raised.value)
     assert message in str(raised.value)
+
+
+def test_any_target_s_name_may_head_a_table(user, tmp_path):
+    targets = user.json("targets")["local"]["targets"]
+    names = {name for target in targets for name in (target["name"], target["vendor"], *target["aliases"])}
+    write(tmp_path, {"k.cl": kernel(), "clwatch.toml": "".join(f'[target."{name}"]\n' for name in names)})
+    assert clwatch.build(".", targets="gfx1100").ok
 
 
 def test_a_table_for_no_file_is_not_ignored(user, tmp_path):

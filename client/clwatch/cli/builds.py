@@ -36,6 +36,15 @@ class Build(Record):
         return f"{title}, revision {revision.id} ({history.when(revision)}{commit})"
 
 
+def revision_number(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a number from `clwatch history`; `diff --baseline` takes a git revision"
+        ) from None
+
+
 def add_compiling(parser: argparse.ArgumentParser) -> None:
     """The options of `build` that decide what is compiled."""
     for flags, dest, metavar, about in (

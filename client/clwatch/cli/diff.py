@@ -35,7 +35,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kernel", metavar="KERNEL", nargs="?", help="only this kernel")
     builds.add_compiling(parser)
     parser.add_argument(
-        "-r", "--revision", metavar="REV", type=int, action="append", default=[], help=builds.REVISION_HELP
+        "-r",
+        "--revision",
+        metavar="REV",
+        type=builds.revision_number,
+        action="append",
+        default=[],
+        help=builds.REVISION_HELP,
     )
     parser.add_argument("--baseline", metavar="GITREF", help="compare with that git revision")
     parser.add_argument("--source", action="store_true", help="compare two saves' sources, not their code")

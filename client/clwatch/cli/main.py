@@ -97,7 +97,14 @@ def _run(words: list[str]) -> int:
     rest = iter(words[1:])
     # argparse would take the `-cl-mad-enable` of `--options -cl-mad-enable` for an option of ours.
     joined = [f"{word}={next(rest, '')}" if word == "--options" else word for word in rest]
-    return module.run(parser.parse_intermixed_args(joined))
+    arguments, unknown = parser.parse_known_intermixed_args(joined)
+    if unknown:
+        compilers = " ".join(word for word in unknown if word.startswith(("-cl-", "-O", "-W")))
+        hint = f'; for the compiler, write --options "{compilers}"' * bool(
+            compilers and "options" in arguments
+        )
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+    return module.run(arguments)
 
 
 def _overview(words: list[str]) -> int:

@@ -13,7 +13,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a kernel file")
     parser.add_argument("kernel", metavar="KERNEL", nargs="?", help="only this kernel")
     builds.add_compiling(parser)
-    parser.add_argument("-r", "--revision", metavar="REV", type=int, help=builds.REVISION_HELP)
+    parser.add_argument(
+        "-r", "--revision", metavar="REV", type=builds.revision_number, help=builds.REVISION_HELP
+    )
     parser.add_argument("--source", action="store_true", help="print FILE as it was in that revision")
     parser.add_argument(
         "--live", action="store_true", help="put live vector registers beside each instruction"

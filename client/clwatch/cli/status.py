@@ -30,8 +30,9 @@ def _lines(host: str, status: m.Status | None) -> list[str]:
     if not status:
         return [f"{host}: not running; `build` and `watch` start it"]
     lines = [
-        f"{host}: up {status.uptime_seconds / 60:.0f} min, process {status.pid}, {status.clients} clients, "
-        f"{status.workers} workers",
+        f"{host}: up {status.uptime_seconds / 60:.0f} min, process {status.pid}, "
+        f"{status.clients} client{'s' * (status.clients != 1)}, "
+        f"{status.workers} worker{'s' * (status.workers != 1)}",
         f"  jobs: {status.running} running, {status.queued} queued; "
         f"so far {status.builds} built, {status.cache_hits} from the cache",
     ]

@@ -27,5 +27,6 @@ def suggest(word: str, known: Iterable[str]) -> str:
     import difflib
 
     by_case = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(word.lower(), by_case, n=1)
+    cut_short = [name for name in by_case if name[:-1] == word.lower()]  # difflib breaks ties by the alphabet
+    nearest = cut_short or difflib.get_close_matches(word.lower(), by_case, n=1)
     return f"; did you mean {by_case[nearest[0]]!r}?" if nearest else ""

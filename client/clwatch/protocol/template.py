@@ -63,7 +63,7 @@ def _value(argument: Argument, side: str, length: str) -> str:
     if not (known := cltypes.builtin(name)):
         return "{ fill = 1 }"  # fits a typedef of a number, and a struct
     if cltypes.SCALARS[known[0]].startswith("f"):
-        return "1.0"
+        return "2.0"  # scaling by 1 would be flagged as changing nothing
     if _SIDES.fullmatch(argument.name):
         return '"SIDE"'
     return f'"{length}"' if _LENGTHS.fullmatch(argument.name) else "1"

@@ -2,11 +2,12 @@
 
 import re
 
-from clwatch.protocol.errors import UsageError
+from clwatch.protocol.errors import UsageError, suggest
 from clwatch.protocol.settings import Config, ProgramTable, TargetTable, split_options
 from clwatch.sources.tables import key_path, parse
 
 _MACRO = re.compile(r"[A-Za-z_$][\w$]*(\([\w\s,.]*\))?")
+_VENDORS = ("amd", "nvidia", "intel", "cpu")
 
 
 def read_config(content: bytes, file: str) -> Config:
@@ -14,6 +15,11 @@ def read_config(content: bytes, file: str) -> Config:
     owners: dict[str, Config | ProgramTable] = {"": config}
     owners |= {key_path("programs", name): table for name, table in config.programs.items()}
     for path, owner in owners.items():
+        for name in owner.target:
+            if hint := _misnamed(name.lower()):
+                raise UsageError(
+                    f"{file}: {key_path(key_path(path, 'target'), name)}: matches no target{hint}"
+                )
         inner = {key_path(key_path(path, "target"), name): table for name, table in owner.target.items()}
         for key, table in {path: owner, **inner}.items():
             try:
@@ -21,6 +27,13 @@ def read_config(content: bytes, file: str) -> Config:
             except UsageError as error:
                 raise UsageError(f"{file}: {key}{': ' if key else ''}{error}") from None
     return config
+
+
+def _misnamed(name: str) -> str:
+    """Other names may be of another host's devices, so a table that applies to nothing here is no mistake."""
+    if name in ("gpu", "devices"):
+        return f"; name a vendor ({', '.join(_VENDORS)}), a target or a glob"
+    return suggest(name, _VENDORS) if name.isalpha() and name not in _VENDORS else ""
 
 
 def check_flags(table: TargetTable | ProgramTable) -> None:

@@ -79,7 +79,7 @@ class Project:
                 self.reach.seen, self._data, self._baseline = {}, {}, None
             reach = Reach(self.root, self._files, self.reach.seen)
             programs = Scan(self.root, self.request, config, self._files, reach).programs()
-            self._check_present(bool(programs), reach)
+            self._check_present(bool(programs), reach, config)
             baseline = self._take_baseline()
         except UsageError as error:
             # What was watched before stays watched, so that the mend is noticed.
@@ -146,13 +146,14 @@ class Project:
             raise UsageError(f"{above / CONFIG_NAME} now governs {self.root}; start the command again")
         return Config()
 
-    def _check_present(self, has_programs: bool, reach: Reach) -> None:
+    def _check_present(self, has_programs: bool, reach: Reach, config: Config) -> None:
         """Tells a folder whose last kernel was deleted from one that vanished, or an empty mount point."""
         if has_programs or reach.nested:
             self._home = self._folder_identity()
         elif self._home is None or self._home != self._folder_identity():
             self._home = None
             where = ", ".join(str(self.root / path) for path in self.request.paths)
+            where += f", apart from any that {CONFIG_NAME} leaves out" * bool(config.only or config.exclude)
             problems = [problem.message for problem in reach.problems]
             raise UsageError("; ".join(problems) or f"no OpenCL program (.cl, .clcpp, .opencl) is in {where}")
 

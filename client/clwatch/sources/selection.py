@@ -6,10 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clwatch.protocol.errors import UsageError
+from clwatch.protocol.errors import UsageError, suggest
 from clwatch.protocol.settings import Request
 from clwatch.sources.languages import HEADERS, suffix
 from clwatch.sources.project import Project, project_root
+
+_COMPILED = (".bin", ".co", ".hsaco", ".cubin", ".spv")
 
 
 def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
@@ -18,7 +20,7 @@ def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
     try:
         path.stat()
     except (FileNotFoundError, ValueError):
-        raise UsageError(f"{path}: no such file or folder") from None
+        raise UsageError(f"{path}: no such file or folder{suggest(path.name, _beside(path))}") from None
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     # A link to a file keeps its own name and neighbours, as it does for a compiler.
@@ -30,6 +32,13 @@ def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
     return root, real.relative_to(root).as_posix()
 
 
+def _beside(path: Path) -> list[str]:
+    try:
+        return os.listdir(path.parent)
+    except (OSError, ValueError):
+        return []
+
+
 def select(paths: Iterable[str | os.PathLike[str]], request: Request) -> dict[Path, Request]:
     """Each project's request. The include folders of `request` are relative to the current folder."""
     within: dict[Path, dict[str, None]] = {}
@@ -37,6 +46,8 @@ def select(paths: Iterable[str | os.PathLike[str]], request: Request) -> dict[Pa
         root, path = locate(given)
         if suffix(path) in HEADERS and os.path.isfile(given):
             raise UsageError(f"{given} is a header; name a file that includes it, or its folder")
+        if suffix(path) in _COMPILED and os.path.isfile(given):
+            raise UsageError(f"{given} is compiled already; give it to `clwatch inspect`")
         within.setdefault(root, {})[path] = None
     asked = {root / path for root, paths in within.items() for path in paths}
     within |= {root: {".": None} for root in within if not asked.isdisjoint(root.parents)}

@@ -4,7 +4,7 @@ import json
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -37,7 +37,7 @@ def parse(content: bytes, kind: type[T], file: str) -> T:
     except msgspec.ValidationError as error:
         from msgspec.inspect import type_info
 
-        mistake = next(_mistakes(data, type_info(kind), ""), None)
+        mistake = next(_mistakes(data, type_info(kind), "", kind.__struct_encode_fields__), None)
         raise UsageError(f"{file}: {mistake or _reworded(error)}") from None
     return table
 
@@ -57,29 +57,42 @@ def _culprit(text: str, message: str) -> str:
     return "" if found.isascii() else f"; that is U+{ord(found):04X} {unicodedata.name(found, '')}".rstrip()
 
 
-def _mistakes(value: Any, kind: Any, path: str) -> Iterator[str]:
+def _mistakes(value: Any, kind: Any, path: str, top: Collection[str]) -> Iterator[str]:
     """Innermost first. msgspec's own message hides dictionary keys, and knows no nearest key."""
     from msgspec import inspect
 
     for shape in kind.types if isinstance(kind, inspect.UnionType) else (kind,):
         if isinstance(value, list) and isinstance(shape, inspect.CollectionType):
             for index, item in enumerate(value):
-                yield from _mistakes(item, shape.item_type, f"{path}[{index}]")
+                yield from _mistakes(item, shape.item_type, f"{path}[{index}]", top)
         elif isinstance(value, dict) and isinstance(shape, inspect.DictType):
             for key, item in value.items():
-                yield from _mistakes(item, shape.value_type, key_path(path, key))
+                yield from _mistakes(item, shape.value_type, key_path(path, key), top)
         elif isinstance(value, dict) and isinstance(shape, inspect.StructType):
             fields = {field.encode_name: field.type for field in shape.fields}
             for key, item in value.items():
                 if key not in fields:
-                    hint = suggest(key, fields) or f"; the keys here are {', '.join(fields)}"
-                    yield f"{key_path(path, key)}: unknown key{hint}"
+                    yield f"{key_path(path, key)}: unknown key{_hint(path, key, item, fields, top)}"
+                elif (
+                    f"{key}s" in fields
+                    and isinstance(item, str | list)
+                    and isinstance(fields[key], inspect.DictType)
+                ):
+                    yield f"{key_path(path, key)}: expected table; did you mean '{key}s'?"
                 else:
-                    yield from _mistakes(item, fields[key], key_path(path, key))
+                    yield from _mistakes(item, fields[key], key_path(path, key), top)
             try:
                 msgspec.convert(value, shape.cls)
             except msgspec.ValidationError as error:
                 yield _reworded(error, path)
+
+
+def _hint(path: str, key: str, item: object, fields: Collection[str], top: Collection[str]) -> str:
+    if key in top and not any(field.startswith(key) for field in fields):
+        return "; it belongs at the top of the file, above every [table]"
+    if "." in path and isinstance(item, dict) and item and all(inner in fields for inner in item):
+        return f'; a name with a dot needs quotes, as in "{path.rpartition(".")[2]}.{key}"'
+    return suggest(key, fields) or f"; the keys here are {', '.join(fields)}"
 
 
 def _reworded(error: msgspec.ValidationError, parent: str = "") -> str:
@@ -88,5 +101,7 @@ def _reworded(error: msgspec.ValidationError, parent: str = "") -> str:
     message = re.sub(r"\b(str|int|bool|object|float)\b(?=[^`]*`)", lambda word: _WORDS[word[0]], message)
     message = message.replace(" | null", "").replace(" | ", " or ").replace("`", "")
     message = message.replace("Object missing required field", "lacks the key")
+    if message.startswith("Expected array, got "):
+        message += "; write [[double brackets]]" if message.endswith("table") else "; put it in [brackets]"
     key = (parent + place.rstrip("`")).lstrip(".")
     return f"{key}: {message[0].lower()}{message[1:]}" if key else message
