@@ -1,6 +1,7 @@
 """`clwatch lsp` in a real, headless Neovim, set up as docs/editors.md says."""
 
 import contextlib
+import json
 import re
 import shutil
 import subprocess
@@ -290,3 +291,14 @@ def test_without_pygls_the_message_names_the_extra():
     done = subprocess.run([sys.executable, "-c", code, "lsp"], capture_output=True, text=True)
     assert done.returncode == 2
     assert 'pip install ".[lsp]"' in done.stderr
+
+
+def test_an_orderly_exit_has_code_0(user):
+    messages = (
+        {"id": 1, "method": "initialize", "params": {"capabilities": {}}},
+        {"id": 2, "method": "shutdown"},
+        {"method": "exit"},
+    )
+    bodies = (json.dumps({"jsonrpc": "2.0", **message}) for message in messages)
+    done = user.run("lsp", input="".join(f"Content-Length: {len(body)}\r\n\r\n{body}" for body in bodies))
+    assert "codeLensProvider" in done.stdout

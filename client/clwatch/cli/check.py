@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
     for verdict in verdicts:
         terminal.write([_line(verdict, hosts=hosts)], sys.stdout, _SEVERITIES[verdict.level])
     counts = Counter[str](verdict.level for verdict in verdicts)
-    counts += Counter("not built" for result in outcome if not result.ok)
+    counts += Counter("did not build or run" for result in outcome if not result.ok)
     summary = ", ".join(
         (f"{findings.compared} compared", *(f"{count} {level}" for level, count in counts.items()))
     )

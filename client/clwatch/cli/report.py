@@ -40,5 +40,5 @@ def run(arguments: argparse.Namespace) -> int:
         page = render.page(records.dossiers(outcome), outcome.problems, tell)
         replace_file(out, page)
         terminal.write([] if flow.available() else [f"clwatch: {flow.ABSENT}"], sys.stderr, "warning")
-        terminal.write([f"wrote {words.short_path(out)} ({len(page) / 1e6:.1f} MB)"], sys.stdout)
+        terminal.write([f"wrote {words.short_path(out)} ({len(page) / 1e6:.2f} MB)"], sys.stdout)
     return outcome.exit_code

@@ -41,7 +41,7 @@ def serve(request: Request, hosts: Sequence[str]) -> int:
         signal.signal(number, quit)
     server.feature(lsp.SHUTDOWN)(lambda _: tidy())
     try:
-        server.start_io()
+        server.start_io(stdout=os.fdopen(os.dup(1), "wb"))  # pygls closes what it is given
     finally:
         tidy()
     return 0
