@@ -209,6 +209,12 @@ def test_files_as_people_save_them(worker, saved):
     assert built.files["program.bin"] == clean.files["program.bin"]
 
 
+def test_a_kernel_may_have_any_letters_in_its_name(worker):
+    assert (
+        worker.build("gfx1100", "kernel void größe(global int *x) { *x = 1; }").kernels["größe"].instructions
+    )
+
+
 def test_utf_16_is_named(worker):
     assert "UTF-16" in errors(worker.build("gfx1100", COPY.encode("utf-16")))[0].message
 

@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from clwatchd.backends.amd import code_object
+from clwatchd.backends.amd.elf import CodeObject, CodeObjectError
 from support.amd import CALLS, COPY, errors, start
 
 MATH = CALLS + "kernel void m(global float *x) { x[get_global_id(0)] = pow(sin(x[1]), x[2]); }"
@@ -20,6 +21,10 @@ FILES = {"amdgcn": "program.s", "llvm": "program.ll", "binary": "program.bin"}
 def worker(tmp_path_factory):
     with start(tmp_path_factory.mktemp("amd")) as worker:
         yield worker
+
+
+def kernels_of(data):
+    return code_object.inspect(CodeObject(data)).kernels
 
 
 def again(worker, target, language, content):
@@ -55,7 +60,7 @@ def test_an_edit_to_assembly_reaches_the_binary(worker):
     kernel = second.kernels["k"]
     assert kernel.code_sha256 != first.kernels["k"].code_sha256
     assert (kernel.file, edited.splitlines()[kernel.line - 1][:2]) == ("edits/program.s", b"k:")
-    read_back = code_object.kernels(second.files["program.bin"])["k"].listing.instructions
+    read_back = kernels_of(second.files["program.bin"])["k"].listing.instructions
     assert [(one.file, one.line) for one in read_back if one.opcode == "v_add_f32_e32"] == [("k.cl", 3)]
 
 
@@ -149,7 +154,7 @@ def test_a_damaged_code_object_is_read_or_refused(worker):
         for _ in range(seeded.randrange(1, 12) if damaged else 0):
             damaged[seeded.randrange(len(damaged))] = seeded.randrange(256)
         try:
-            assert all(kernel.figures.code_sha256 for kernel in code_object.kernels(bytes(damaged)).values())
-        except code_object.CodeObjectError:
+            assert all(kernel.figures.code_sha256 for kernel in kernels_of(bytes(damaged)).values())
+        except CodeObjectError:
             refused += 1
     assert 0 < refused < 400

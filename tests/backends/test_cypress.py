@@ -43,6 +43,13 @@ def test_images_fail_with_the_reason(worker):
     assert b"lacks that image function" in built.files["build.log"]
 
 
+@pytest.mark.parametrize("options", [(), ("-cl-opt-disable",)])
+def test_every_function_is_inlined_and_any_name_is_listed(worker, options):
+    source = """__attribute__((noinline)) int square(int x) { return x * x; }
+    kernel void größe(global int *p) { *p = square(*p); }"""
+    assert "MULLO_INT" in listing(worker.build("cypress", source, options=options), "größe")
+
+
 def test_a_library_that_clang_cannot_read_is_not_blamed_on_the_source(worker, tmp_path, monkeypatch):
     (tmp_path / "library.bc").write_bytes(b"BC\xc0\xde from another release")
     monkeypatch.setattr(clang, "libclc", lambda name: str(tmp_path / "library.bc"))

@@ -25,6 +25,10 @@ def worker(tmp_path_factory):
         yield worker
 
 
+def kernels_of(data):
+    return binary.describe(data).kernels
+
+
 def ocloc(folder, source, device, form, options=""):
     flags = ["-device", device, "--format", form, "-options", f"-cl-kernel-arg-info -I{EXAMPLES} {options}"]
     subprocess.run(
@@ -43,7 +47,7 @@ def both(tmp_path_factory):
 
 @needs_ocloc
 def test_both_formats_tell_the_same(both):
-    older, newer = map(binary.kernels, both)
+    older, newer = map(kernels_of, both)
     assert list(older) == list(newer) == ["one", "one_more", "caller"]
     unlike = {"code_sha256": None, "code_bytes": None}  # a zebin reaches constants through relocations
     for name in older:
@@ -57,7 +61,7 @@ def test_both_formats_tell_the_same(both):
 @needs_ocloc
 def test_line_tables_leave_the_code_alone(worker, both):
     built = worker.build("intel-dg2", SOURCES, sources=["calls.cl"])
-    ours, plain = binary.kernels(built.files["program.bin"]), binary.kernels(both[0])
+    ours, plain = kernels_of(built.files["program.bin"]), kernels_of(both[0])
     for name, kernel in ours.items():
         assert [replace(i, file=None, line=None) for i in kernel.listing.instructions] == list(
             plain[name].listing.instructions
@@ -72,7 +76,7 @@ def test_line_tables_leave_the_code_alone(worker, both):
 def test_each_family_is_disassembled(worker, tmp_path, chip, family):
     built = worker.build(f"intel-{chip}", SOURCES, sources=["reduce.cl"])
     assert f"Code for {family}." in listing(built, "reduce_sum") and "EOT" in listing(built, "reduce_sum")
-    zebin = binary.kernels(ocloc(tmp_path, EXAMPLES / "reduce.cl", chip, "zebin"))["reduce_sum"]
+    zebin = kernels_of(ocloc(tmp_path, EXAMPLES / "reduce.cl", chip, "zebin"))["reduce_sum"]
     assert (
         zebin.listing.processor == family and zebin.figures.wave_size == built.kernels["reduce_sum"].wave_size
     )
@@ -111,7 +115,7 @@ def test_a_damaged_binary_is_read_or_refused(both, tmp_path, monkeypatch):
         for _ in range(15):
             data[seeded.randrange(len(data))] = seeded.randrange(256)
         try:
-            binary.kernels(bytes(data))
+            kernels_of(bytes(data))
         except binary.UnreadableError:
             refused += 1
     assert 0 < refused < 180
@@ -119,7 +123,7 @@ def test_a_damaged_binary_is_read_or_refused(both, tmp_path, monkeypatch):
 
 def test_an_archive_is_refused_with_the_remedy():
     with pytest.raises(binary.UnreadableError, match=re.escape("`ar x`")):
-        binary.kernels(b"!<arch>\n")
+        kernels_of(b"!<arch>\n")
 
 
 def test_xe_assembly_is_read():

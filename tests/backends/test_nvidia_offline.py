@@ -46,8 +46,9 @@ def test_our_ptx_and_cubin_give_the_same_code_again(worker, calls):
     assert again.kernels["one"].spill_bytes is None and "spill_bytes" in again.missing
 
 
-def test_a_register_limit_spills(worker):
-    settings = {"defines": {"VALUES": "60"}, "options": ["-cl-nv-maxrregcount=32"]}
+@pytest.mark.parametrize("option", ["-cl-nv-maxrregcount=32", "-cl-nv-maxrregcount 32"])
+def test_a_register_limit_spills(worker, option):
+    settings = {"defines": {"VALUES": "60"}, "options": option.split()}
     kernel = worker.build("sm_75", SOURCES, sources=["pressure.cl"], **settings).kernels["pressure"]
     assert kernel.vector_registers == 32 and kernel.spill_bytes > 0 and kernel.scratch_bytes > 0
 
@@ -64,6 +65,29 @@ def test_native_functions_are_the_gpus_own(worker):
     }"""
     code = listing(worker.build("sm_90", source), "k")
     assert (code.count("MUFU.EX2"), code.count("MUFU.LG2")) == (8, 9)
+
+
+def test_a_program_may_redefine_a_native_function(worker):
+    source = "#define native_exp exp\nkernel void k(global float *x) { *x = native_exp(*x); }"
+    assert worker.build("sm_90", source, options=["-Werror"]).status == "ok"
+
+
+def test_the_global_offset_is_read_where_nvidias_compiler_reads_it(worker):
+    def launch_constants(built):  # the arguments follow these
+        return set(re.findall(r"c\[0x0\]\[0x(\w\w)\]", listing(built, "saxpy")))
+
+    nvidias = worker.build("sm_90", {"k.ptx": (DATA / "h100" / "saxpy.ptx").read_bytes()}, language="ptx")
+    ours = worker.build("sm_90", SOURCES, sources=["saxpy.cl"])
+    assert b"%envreg3" in ours.files["program.ptx"] and launch_constants(ours) == launch_constants(nvidias)
+
+
+def test_atomics_of_64_bits(worker):
+    source = """#define ALL(p) atom_add(p, 2) + atom_dec(p) + atom_xchg(p, 3) + atom_cmpxchg(p, 1, 2) + atom_min(p, 4)
+    kernel void k(global long *a, local ulong *b) { a[1] = ALL(a) + ALL(b); }"""
+    built = worker.build("sm_90", source)
+    atomics = re.findall(rb"atom\.\S*(global|shared)\.(\w+\.\w64)", built.files["program.ptx"])
+    assert built.status == "ok" and len(atomics) == 10
+    assert {(b"global", b"min.s64"), (b"shared", b"min.u64"), (b"shared", b"cas.b64")} < set(atomics)
 
 
 def test_what_ptxas_refuses_points_at_the_source(worker):

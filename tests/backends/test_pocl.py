@@ -266,6 +266,7 @@ def test_a_file_with_no_kernel_says_so(embedded):
 def test_the_users_own_debug_information_stays_in_the_binary(embedded):
     built = embedded.build("cpu", SAXPY, options=["-g"])
     assert b".debug_line" in built.files["program.bin"] and "; k.cl:6  y[i]" in listing(built, "saxpy")
+    assert (built.kernels["saxpy"].file, built.kernels["saxpy"].line) == ("k.cl", 2)
 
 
 def test_edited_ir_runs_and_unedited_ir_gives_the_same_code(worker, tmp_path):

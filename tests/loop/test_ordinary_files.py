@@ -92,6 +92,12 @@ def test_one_vendors_assembly_fails_only_the_others(user, tmp_path):
     assert cpu.diagnostics[0].severity == "error"
 
 
+def test_a_kernel_that_undefined_behaviour_empties_is_pointed_out(user, tmp_path):
+    source = "\nkernel void k(global int *x) { int unset; if (unset) x[0] = 1; else x[1] = 2; }\n"
+    for result in clwatch.build(write(tmp_path, {"k.cl": source}), targets=("cpu", "gfx1100")):
+        assert [found.line for found in result.diagnostics if "undefined behaviour" in found.message] == [2]
+
+
 def test_a_file_without_kernels_that_others_include_is_not_built(user, tmp_path):
     files = {
         "k.cl": kernel(value="f()", head='#define T int\n#include "part.cl"\n'),

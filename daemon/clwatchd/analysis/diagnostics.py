@@ -18,6 +18,13 @@ _FORMS = (
 _LONGEST_LINE = 4096
 
 
+def no_code(kernel: str) -> str:
+    return (
+        f"the optimiser left no code of {kernel}, because every path through it has undefined behaviour: "
+        "look for a variable that is read before it is set, or a null pointer"
+    )
+
+
 def parse_log(log: str) -> list[Diagnostic]:
     found: dict[Diagnostic, None] = {}
     for line in log.split("\n"):

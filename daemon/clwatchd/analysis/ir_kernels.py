@@ -23,24 +23,24 @@ class Definition(Record):
 
 def kernels(ir: bytes) -> dict[str, Kernel]:
     nodes = dict(_NODE.findall(ir))
-    return {_text(name): _kernel(rest, nodes) for name, rest in _DEFINITION.findall(ir)}
+    return {unquoted(name): _kernel(rest, nodes) for name, rest in _DEFINITION.findall(ir)}
 
 
 def definitions(ir: bytes) -> dict[str, Definition]:
     """Where each kernel is in its source, by the debug information."""
     nodes = dict(_NODE.findall(ir))
-    return {_text(name): _definition(rest, nodes) for name, rest in _DEFINITION.findall(ir)}
+    return {unquoted(name): _definition(rest, nodes) for name, rest in _DEFINITION.findall(ir)}
 
 
 def own_definitions(ir: bytes, file: str) -> dict[str, Definition]:
     """Where each kernel is in this very text."""
     matches = enumerate((_DEFINITION.match(b"\n" + row) for row in ir.split(b"\n")), 1)
-    return {_text(match[1]): Definition(file, number) for number, match in matches if match}
+    return {unquoted(match[1]): Definition(file, number) for number, match in matches if match}
 
 
 def _definition(definition: bytes, nodes: dict[bytes, bytes]) -> Definition:
     function = _node(b"!dbg", definition, nodes)
-    file = _text(_field(rb'filename: "([^"]*)"', _node(b" file:", function, nodes)))
+    file = unquoted(_field(rb'filename: "([^"]*)"', _node(b" file:", function, nodes)))
     return Definition(
         posixpath.normpath(file) if file else None,
         int(_field(rb" line: (\d+)", function) or 0) or None,
@@ -50,7 +50,7 @@ def _definition(definition: bytes, nodes: dict[bytes, bytes]) -> Definition:
 
 def _kernel(definition: bytes, nodes: dict[bytes, bytes]) -> Kernel:
     def items(key: bytes) -> list[str]:
-        return [_text(string or number) for string, number in _ITEM.findall(_node(key, definition, nodes))]
+        return [unquoted(string or number) for string, number in _ITEM.findall(_node(key, definition, nodes))]
 
     columns = (b"name", b"type", b"addr_space", b"access_qual", b"type_qual")
     arguments = tuple(
@@ -76,7 +76,8 @@ def _field(pattern: bytes, text: bytes) -> bytes:
     return match[1] if (match := re.search(pattern, text)) else b""
 
 
-def _text(quoted: bytes) -> str:
+def unquoted(quoted: bytes) -> str:
+    """A name or string of LLVM's, with or without its quotes."""
     escape = re.compile(rb"\\(?:([0-9A-F]{2})|\\)")
     plain = escape.sub(lambda m: bytes.fromhex(m[1].decode()) if m[1] else b"\\", quoted.strip(b'"'))
     return plain.decode(errors="replace")

@@ -39,7 +39,7 @@ def functions(text: str) -> dict[str, Function]:
             resources, words = settings.get(_SQ_PGM_RESOURCES_LS), settings.get(_SQ_LDS_ALLOC)
             instructions, slots = _instructions(part[name.end() :].partition("\n.Lfunc_end")[0], files)
             registers = None if resources is None else resources & 0xFF
-            found[name[1]] = Function(instructions, registers, words and 4 * words, slots * _SLOT)
+            found[name[1].strip('"')] = Function(instructions, registers, words and 4 * words, slots * _SLOT)
     return found
 
 

@@ -14,10 +14,14 @@ from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.record import Record
 from clwatch.protocol.target import Target
 from clwatchd.analysis import ir_kernels
-from clwatchd.backends import tool
+from clwatchd.backends import clang_options, tool
 from clwatchd.backends.interface import Build, Compiled, Unit
 
 INSTALL = "clang and libclc of one release (Debian: `apt-get install clang-22 libclc-22`)"
+NO_OVERLOAD_FITS = re.compile(
+    r"error: (no matching function|too (few|many) arguments to func|passing '|call to ')"
+)
+"""Unless clang reads all of `opencl-c.h`, a program's own overload of a built-in hides the standard ones."""
 
 _NEWEST, _OLDEST = 40, 18  # before 18, clang linked no built-ins into IR that it was given
 _LIBCLC = ("/usr/lib/clc", "/usr/lib64/clc", "/usr/share/clc", "/usr/local/share/clc")
@@ -27,6 +31,8 @@ _HELPER = re.compile(
     rb"(?m)^define (?>(?:dso_local |hidden |protected |available_externally )*)"
     rb"(?![^@\n]*_kernel |internal |private |linkonce|weak)"
 )
+# A variable in IR or PTX. No linker follows, so it would be read as zeros.
+_UNDEFINED = re.compile(rb"(?m)^(?:@(\S+) = external |\.extern \.(?:const|global) (?:[.\d]\w* )*([\w$]+))")
 _TWIN_ATTRIBUTES = re.compile(rb"(?m)^(define [^@\n]*@" + _TWIN.encode() + rb".*?\) [\w ]*)#(\d+)")
 
 
@@ -39,10 +45,8 @@ class Machine(Record):
     libraries: tuple[str, ...] = ()
     """Bitcode with the built-in functions."""
     output: tuple[str, ...] = ("-S",)
-    substitutes: tuple[str, ...] = ()
-    """Defines that stand in for built-ins which the libraries lack."""
     completed: Callable[[bytes], bytes] = bytes
-    """Adds further built-ins to the IR, before it is optimised."""
+    """Adds to the IR what the libraries lack, before it is optimised."""
 
 
 class Translated(Record):
@@ -91,24 +95,22 @@ def check(program: str, machine: Machine, target: Target) -> None:
 
 
 def translate(program: str, machine: Machine, unit: Unit) -> Translated:
-    common = _command(program, machine, unit)
-    parsed = tool.run(
-        *(
-            *common,
-            *machine.front_end,
-            *machine.substitutes,
-            *(f"-I{folder}" for folder in unit.include_dirs),
-        ),
-        *("-cl-kernel-arg-info", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"),
-        *("-x", "clcpp" if unit.language == "clcpp" else "cl", "-"),
-        stdin=unit.text,
-    )
+    try:
+        common = _command(program, machine, unit)
+    except clang_options.OptionError as error:
+        return Translated(Build("error", f"error: {error}\n"))
+    parsed = _parsed(common, machine, unit)
+    if not parsed.ok and NO_OVERLOAD_FITS.search(parsed.log):
+        again = _parsed((*common, "-cl-no-stdinc", "-include", "opencl-c.h"), machine, unit)
+        parsed = again if again.ok else parsed
     if not parsed.ok:
         return Translated(Build("error", parsed.log, added_options=machine.front_end))
     whole = machine.completed(_whole(parsed.output))
     lowered = tool.run(*common, *_linking(machine.libraries), *machine.output, "-x", "ir", "-", stdin=whole)
     log = parsed.log + lowered.log.replace(_TWIN, "")
-    if not lowered.ok:
+    undefined = [ir_kernels.unquoted(b"".join(name)) for name in _UNDEFINED.findall(lowered.output)]
+    log += "".join(f"error: undefined symbol: {name}\n" for name in undefined)
+    if undefined or not lowered.ok:
         return Translated(Build("error", log, added_options=machine.front_end))
     kernels = {name: Compiled(kernel, None) for name, kernel in ir_kernels.kernels(parsed.output).items()}
     return Translated(Build("partial", log, kernels, added_options=machine.front_end), lowered.output)
@@ -118,20 +120,35 @@ def absent_builtins(log: str) -> str:
     """A line for the log, where the name of a function that the compiler missed would puzzle the user."""
     if re.search(r"__translate_sampler|\d(?:read|write|get)_image", log):
         return "note: this target lacks that image function\n"
-    return "note: libclc has no printf for this target\n" if re.search(r"function '?printf", log) else ""
+    absent = re.search(r"function '?(?:_Z\d+)?(printf|get_work_dim|get_global_offset)", log)
+    return f"note: libclc has no {absent[1]} for this target\n" if absent else ""
 
 
 def refusal(unit: Unit, taken: str) -> Build:
     return Build("error", f"error: {unit.target.name} takes {taken}, not {unit.source}\n")
 
 
+def inlinable(attributes: bytes) -> bytes:
+    return re.sub(rb" (?:noinline|optnone)\b", b"", attributes)
+
+
 def _command(program: str, machine: Machine, unit: Unit) -> tuple[str, ...]:
     # -g would only add a `debug` mode that turns optimisation off further down.
-    options = [option for option in unit.options if option != "-g"]
+    options = [option for option in clang_options.words(unit.options) if option != "-g"]
     return (
         *(program, "-fno-color-diagnostics", "-fno-crash-diagnostics", "-Qunused-arguments"),
-        *(*machine.arguments, "-O0" if "-cl-opt-disable" in options else "-O3", *options),
+        *(*machine.arguments, "-O3", *options),
         *("-gline-directives-only", "-fdebug-compilation-dir=.", "-fno-dwarf-directory-asm", "-o", "-"),
+    )
+
+
+def _parsed(command: Sequence[str], machine: Machine, unit: Unit) -> tool.Outcome:
+    return tool.run(
+        *(*command, *machine.front_end),
+        *(f"-I{folder}" for folder in unit.include_dirs),
+        *("-cl-kernel-arg-info", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"),
+        *("-x", "clcpp" if unit.language == "clcpp" else "cl", "-"),
+        stdin=unit.text,
     )
 
 
@@ -152,7 +169,7 @@ def _whole(ir: bytes) -> bytes:
 
     def regrouped(match: re.Match[bytes]) -> bytes:
         number = len(groups) + int(match[2])
-        inlined[number] = re.sub(rb" (?:noinline|optnone)\b", b"", groups[match[2]])
+        inlined[number] = inlinable(groups[match[2]])
         return b"%balwaysinline #%d" % (match[1], number)
 
     ir = _TWIN_ATTRIBUTES.sub(regrouped, ir)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Protocol
 
+from msgspec.structs import asdict, replace
+
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Diagnostic, Kernel
 from clwatch.protocol.snapshot import Language
@@ -33,13 +35,18 @@ class Unit(Record):
     """The main file's path in the project, for messages."""
     text: bytes
     """OpenCL: the defines and the joined sources, with `#line` naming the user's files, as it does in
-    every header. Any other language: the file as it was saved."""
+    every header. Any other language: the file as it was saved, less a byte order mark."""
     options: tuple[str, ...]
-    """The user's `clBuildProgram` options. Never -D, which is in `text`, nor -I."""
+    """The user's `clBuildProgram` options. Never -D, which is in `text`, nor -I. For C++, they name it."""
     include_dirs: tuple[str, ...]
     """For -I, in order. Relative, ASCII and free of spaces, whatever the user's folders are called."""
     notes: dict[str, bytes] = {}
     """Those of this program's earlier builds, if this compiler may not have them."""
+
+    @property
+    def is_source(self) -> bool:
+        """OpenCL, and not something that a compiler made of it."""
+        return self.language in ("opencl", "clcpp")
 
 
 class Compiled(Record):
@@ -100,6 +107,21 @@ class Backend(Protocol):
 
     def load(self, toolchain: Toolchain, scratch: Path) -> Compiler:
         """Called once, in a confined worker that may write only under `scratch`."""
+
+
+def overlaid(old: Kernel, new: Kernel) -> Kernel:
+    """What is known in `new` replaces what was known before."""
+    return replace(old, **{field: value for field, value in asdict(new).items() if value is not None})
+
+
+def beyond_local_memory(kernels: dict[str, Compiled], limit: int) -> str:
+    """Lines for the log, where the compiler leaves it to the launch to fail."""
+    return "".join(
+        f"{figures.file or '<program>'}:{figures.line or 1}: warning: {name} needs {figures.local_bytes} bytes "
+        f"of local memory and this chip has {limit}, so it cannot be launched\n"
+        for name, kernel in kernels.items()
+        if ((figures := kernel.figures).local_bytes or 0) > limit
+    )
 
 
 def file_identity(*paths: str | Path) -> str:

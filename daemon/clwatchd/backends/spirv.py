@@ -69,7 +69,7 @@ class _Translator:
         """Each build starts its programs anew."""
 
     def build(self, unit: Unit) -> Iterator[Build]:
-        if unit.language in ("opencl", "clcpp"):
+        if unit.is_source:
             yield self._from_source(unit)
         elif unit.language == "binary" and spirv.is_spirv(unit.text):
             yield self._described(Build("ok", ""), unit.text)

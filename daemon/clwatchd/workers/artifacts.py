@@ -14,7 +14,7 @@ from clwatch.protocol import limits, names
 from clwatch.protocol.analysis import FILE, KINDS, Analysis
 from clwatch.protocol.report import Diagnostic
 from clwatchd.analysis.constants import Constants
-from clwatchd.analysis.diagnostics import parse_log
+from clwatchd.analysis.diagnostics import no_code, parse_log
 from clwatchd.analysis.findings import ConstantsOn, findings
 from clwatchd.analysis.listing import Listing, SourceLine, instruction_lines, render
 from clwatchd.analysis.occupancy import occupancy
@@ -104,7 +104,7 @@ def _fault(kernel: str, error: Exception) -> str:
 def _constants_on(unit: Unit, source_line: SourceLine) -> ConstantsOn:
     @cache
     def constants() -> Constants | None:  # few programs come to need this
-        if unit.language in ("opencl", "clcpp"):
+        if unit.is_source:
             with suppress(headers.ComputedInclude):
                 return Constants([text.decode(errors="replace") for text in headers.texts(unit)])
         return None
@@ -114,6 +114,9 @@ def _constants_on(unit: Unit, source_line: SourceLine) -> ConstantsOn:
 
 def _diagnostics(unit: Unit, build: Build, log: str) -> tuple[Diagnostic, ...]:
     found = [*parse_log(log), *build.diagnostics]
+    for name, kernel in build.kernels.items() if unit.is_source else ():
+        if kernel.listing and not kernel.listing.instructions:
+            found.append(Diagnostic(kernel.figures.file, kernel.figures.line, None, "warning", no_code(name)))
     if build.status == "error" and not any(diagnostic.severity == "error" for diagnostic in found):
         reason = log.strip().partition("\n")[0] or "the compiler failed and gave no reason"
         found.append(Diagnostic(unit.source, None, None, "error", reason))

@@ -12,7 +12,7 @@ from clwatchd.backends.early.affected import narrowed
 from clwatchd.backends.interface import Build, Compiler, Unit
 from clwatchd.workers import artifacts
 from clwatchd.workers.jobs import BuildJob, Built, LastBuild
-from clwatchd.workers.staging import Stage, prepared
+from clwatchd.workers.staging import Stage, encoding_fault, prepared
 
 _MOST_BYTES = 4 * limits.MIB  # of source; looking through more would hold the build up by a second
 _PTX = "program.ptx"
@@ -22,6 +22,10 @@ _PTX_HEADER = b"// PARTIAL: only the kernels that the edit affects. The whole pr
 def build(compiler: Compiler, stage: Stage, job: BuildJob) -> Iterator[Built]:
     notes = {key: note for key, note in job.notes.items() if note is not None}
     unit = replace(stage.enter(job.recipe, job.tree), notes=notes)
+    if fault := encoding_fault(unit.text):  # of assembly or IR: OpenCL source has an #error in its place
+        refusal = Build("error", f"{unit.source}:1: error: {fault}\n")
+        yield from artifacts.stages(unit, refusal, stage.source_line)
+        return
     at_daemon = set(job.notes)
 
     def noted(built: Built, build: Build) -> Built:

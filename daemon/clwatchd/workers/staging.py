@@ -53,9 +53,11 @@ class Stage:
             self.path(folder).mkdir(parents=True, exist_ok=True)
             os.symlink(self.path(folder), link)
         main = recipe.sources[-1]
-        text = self._joined(recipe, {}) if recipe.language in ("opencl", "clcpp") else self._held[main][1]
-        options = tuple(option for option in recipe.options if not option.startswith("-U"))
-        return Unit(recipe.target, recipe.language, main, text, options, (*links, "."))
+        if recipe.language in ("opencl", "clcpp"):
+            text = self._joined(recipe, {})
+        else:
+            text = self.content(main).removeprefix(codecs.BOM_UTF8)
+        return Unit(recipe.target, recipe.language, main, text, _options(recipe), (*links, "."))
 
     @contextmanager
     def swapped(self, recipe: Recipe, texts: dict[str, bytes]) -> Iterator[bytes]:
@@ -125,15 +127,30 @@ class Stage:
         return _INCLUDED.sub(pin, text)
 
 
+def _options(recipe: Recipe) -> tuple[str, ...]:
+    """A project's -cl-std is for its OpenCL C files. Its C++ files get the C++ that goes with that version."""
+    options = [option for option in recipe.options if not option.startswith("-U")]
+    versions = [option for option in options if option.startswith("-cl-std=")]
+    version = "".join(versions[-1:]).upper()
+    if recipe.language != "clcpp" or "++" in version:
+        return tuple(options)
+    cpp = "-cl-std=CLC++2021" if version.endswith("CL3.0") else "-cl-std=CLC++"
+    return (*(option for option in options if option not in versions), cpp)
+
+
 def prepared(name: str, content: bytes) -> bytes:
     """The file as the compiler reads it: the same bytes on the same lines, under its own name."""
     literal = name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     header = f'#line 1 "{literal}"\n'.encode()
-    for mark, encoding in _WIDE_MARKS.items():
-        if content.startswith(mark):
-            return header + f"#error this file is saved as {encoding}; save it as UTF-8\n".encode()
+    if fault := encoding_fault(content):
+        return header + f"#error {fault}\n".encode()
     content = _unwrapped(content.removeprefix(codecs.BOM_UTF8))
     return header + _INCLUDED.sub(lambda match: match[1] + _within_copy(match[2]), content)
+
+
+def encoding_fault(content: bytes) -> str | None:
+    encoding = next((name for mark, name in _WIDE_MARKS.items() if content.startswith(mark)), None)
+    return encoding and f"this file is saved as {encoding}; save it as UTF-8"
 
 
 def _within_copy(path: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """AMD GPUs with no GPU: compiles through comgr, as AMD's OpenCL driver does."""
 
 import os
+import shutil
 from pathlib import Path
 
 from clwatchd import toolchain as embedded
@@ -20,7 +21,7 @@ def claims(name: str) -> bool:
 
 
 def locate() -> list[Toolchain]:
-    folders = [root / lib for root in rocm_roots() for lib in ("lib", "lib64")]
+    folders = [root / lib for root in _rocm_roots() for lib in ("lib", "lib64")]
     candidates = [folder / name for folder in folders for name in _LIBRARIES]
     candidates += (Path(path) for name in _LIBRARIES for path in loader.known_paths(name))
     libraries = dict.fromkeys(path.resolve() for path in candidates if path.is_file())
@@ -36,7 +37,13 @@ def load(toolchain: Toolchain, scratch: Path) -> Compiler:
     return AmdCompiler(toolchain, scratch)
 
 
-def rocm_roots() -> list[Path]:
+def llvm_tool(name: str) -> Path | None:
+    """ROCm's own first: it knows every chip that the host's driver does, and reads whatever that writes."""
+    hosts = (shutil.which(root / "llvm" / "bin" / name) for root in _rocm_roots())
+    return next((Path(path) for path in hosts if path), None) or embedded.find_tool(name)
+
+
+def _rocm_roots() -> list[Path]:
     return [Path(root) for root in (os.environ.get("ROCM_PATH"), "/opt/rocm") if root]
 
 

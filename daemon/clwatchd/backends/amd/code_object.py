@@ -7,18 +7,11 @@ from msgspec.structs import replace
 
 from clwatchd.analysis import amdgcn
 from clwatchd.backends.amd import disassembly
-from clwatchd.backends.amd.elf import CodeObject, CodeObjectError
+from clwatchd.backends.amd.elf import CodeObject
 from clwatchd.backends.amd.figures import figures
 from clwatchd.backends.interface import Build, Compiled
 
-__all__ = ["CodeObjectError", "inspect", "kernels"]
-
 _IMAGE_ADDRESSES = "This chip encodes only the first register of an image instruction's address."
-
-
-def kernels(data: bytes) -> dict[str, Compiled]:
-    """Raises `CodeObjectError` for anything but a code object. `inspect` says why a listing is None."""
-    return inspect(CodeObject(data)).kernels
 
 
 def inspect(code: CodeObject) -> Build:

@@ -67,17 +67,16 @@ class AmdCompiler:
         chip = chips.chip(unit.target.name)
         assert chip, "the target is one of ours"
         wave64 = unit.target.name.endswith(chips.WAVE64)
-        is_source = unit.language in ("opencl", "clcpp")
         try:
-            given = unit.options if is_source else ()
+            given = unit.options if unit.is_source else ()
             if unit.language == "llvm":
                 given = (*ir.stated_options(unit.text), *unit.options)
                 wave64 = ir.is_wave64(unit.text)
-            options = translate(given, chip, wave64=wave64, cpp=unit.language == "clcpp")
+            options = translate(given, chip, wave64=wave64)
         except ValueError as error:
             yield Build("error", f"error: {error}\n")
             return
-        if unit.language == "binary" or (is_source and options.standard):
+        if unit.language == "binary" or (unit.is_source and options.standard):
             yield self._build(unit, chip, options)
         else:
             yield isolated(lambda: self._build(unit, chip, options), self._scratch)

@@ -1,6 +1,5 @@
 """A code object's functions as `llvm-objdump` reads them, with labels and symbols where it has numbers."""
 
-import os
 import posixpath
 import re
 
@@ -9,9 +8,8 @@ from msgspec.structs import replace
 from clwatchd.analysis.amdgcn import Function
 from clwatchd.analysis.listing import Instruction
 from clwatchd.backends import tool
-from clwatchd.backends.amd import rocm_roots
+from clwatchd.backends.amd import llvm_tool
 from clwatchd.backends.amd.elf import CodeObject, Symbol
-from clwatchd.toolchain import find_tool
 
 _INSTRUCTION = re.compile(r"\t(\S+) *(.*?) *// ([0-9A-F]+):(?: ([0-9A-F]{8}))?.*")
 _PLACE = re.compile(r"; (.+):(\d{1,9})")
@@ -43,10 +41,7 @@ def _objdump(code: CodeObject, wave_size: int) -> str:
             f"LLVM has no disassembler for {code.chip.processor}, nor for any chip before gfx8. "
             "Build its source for that target to see the instructions"
         )
-    # ROCm's own knows every chip that the host's driver does.
-    hosts = (root / "llvm" / "bin" / "llvm-objdump" for root in rocm_roots())
-    objdump = next(filter(os.path.exists, hosts), None) or find_tool("llvm-objdump")
-    if not objdump:
+    if not (objdump := llvm_tool("llvm-objdump")):
         raise NoDisassembler("llvm-objdump is not installed: run `clwatchd toolchain install`")
     wave = [f"--mattr=+wavefrontsize{wave_size}"] if code.chip.has_wave32 else []
     done = tool.run(

@@ -1,6 +1,5 @@
 """Builds from what a build gave: IR or assembly that someone may have edited, or a saved code object."""
 
-import codecs
 import re
 
 from msgspec.structs import replace
@@ -25,7 +24,7 @@ _NO_IL = "the program was given as machine code"
 
 
 def from_ir(steps: Steps, unit: Unit, libraries: Libraries) -> Build:
-    text = _text(steps, unit)
+    text = unit.text
     _check_target(steps, _IR_TARGET.search(text))
     steps.verify(text)
     places = ir_kernels.own_definitions(text, unit.source)
@@ -37,7 +36,7 @@ def from_ir(steps: Steps, unit: Unit, libraries: Libraries) -> Build:
 
 
 def from_assembly(steps: Steps, unit: Unit) -> Build:
-    assembly = _text(steps, unit)
+    assembly = unit.text
     _check_target(steps, _ASSEMBLY_TARGET.search(assembly))
     code, text = CodeObject(steps.assemble(assembly)), assembly.decode(errors="replace")
     program = amdgcn.functions(text)
@@ -72,12 +71,6 @@ def from_binary(steps: Steps, unit: Unit) -> Build:
     _check_waves(steps, unit, build)
     no_assembly = "a disassembly does not assemble again: build the source to get assembly that does"
     return replace(build, missing={**build.missing, "il": _NO_IL, "assembly": no_assembly})
-
-
-def _text(steps: Steps, unit: Unit) -> bytes:
-    if unit.text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise steps.error("this file is saved as UTF-16; save it as UTF-8")
-    return unit.text.removeprefix(codecs.BOM_UTF8)
 
 
 def _check_target(steps: Steps, stated: re.Match[bytes] | None) -> None:

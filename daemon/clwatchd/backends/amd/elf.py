@@ -54,7 +54,6 @@ class KernelNote(Record, rename=".{}".format):
     vgpr_spill_count: int | None = None
     sgpr_spill_count: int | None = None
     reqd_workgroup_size: tuple[int, int, int] | None = None
-    uses_dynamic_stack: bool = False
     args: tuple[Parameter, ...] = ()
 
     @property

@@ -1,6 +1,5 @@
 """Builds OpenCL source. Each step reads the text that is published, so that text builds the same again."""
 
-import re
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -14,11 +13,8 @@ from clwatchd.backends.amd.elf import CodeObject
 from clwatchd.backends.amd.figures import figures
 from clwatchd.backends.amd.library import Libraries
 from clwatchd.backends.amd.steps import Refused, Steps
+from clwatchd.backends.clang import NO_OVERLOAD_FITS
 from clwatchd.backends.interface import Build, Compiled
-
-_NO_OVERLOAD_FITS = re.compile(
-    r"error: (no matching function|too (few|many) arguments to func|passing '|call to ')"
-)
 
 
 def build(steps: Steps, declarations: Declarations, libraries: Libraries | None) -> Build:
@@ -79,7 +75,7 @@ def _declared_as_needed(steps: Steps, declarations: Declarations, with_library: 
     text = None
     with suppress(Refused):
         text = steps.front_end(declarations.on_first_use, with_library)
-    if declarations.built_ins & ir.function_names(text) if text else _NO_OVERLOAD_FITS.search(steps.log):
+    if declarations.built_ins & ir.function_names(text) if text else NO_OVERLOAD_FITS.search(steps.log):
         first_log, steps.log = steps.log, ""
         with suppress(Refused):
             return steps.front_end(declarations.in_full, with_library)

@@ -14,6 +14,7 @@ _INPUT = ".clwatch"  # no #include of the user's can mean this file
 _EDITED = {"amdgcn": ".s", "llvm": ".ll"}
 _QUIET = ("-Qunused-arguments", "-fno-color-diagnostics")
 _BLOCK_NAME = re.compile(rb"(\n(?:\.LBB\d+_\d+|; %bb\.\d+):) +; %[^\n]*")
+_UNQUOTED = re.compile(rb"(\.amdhsa_kernel )([\w$]*[\x80-\xff].*)")  # which the assembler cannot read
 _WAVE64 = re.compile(rb"\.amdhsa_wavefront_size32[ \t]+0|\.wavefront_size:[ \t]+64")
 _TEMPORARY = re.compile(r"/[^\n:'\"]*?/comgr-[\w-]+/(?:input|output)/\.clwatch([\w.]*)")
 _UNDEFINED = re.compile(r"(?m)^.*: error: undefined (?:\w+ )?symbol: (.*)\n((?:>>>.*\n)*)")
@@ -72,7 +73,8 @@ class Steps:
         if library:
             options += ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(library)]
         # The names that LLVM gave its blocks say nothing, and vary with how the library was linked.
-        return _BLOCK_NAME.sub(rb"\1", self._run(Action.GENERATE_ASSEMBLY, ".ll", text, options))
+        assembly = _BLOCK_NAME.sub(rb"\1", self._run(Action.GENERATE_ASSEMBLY, ".ll", text, options))
+        return assembly if assembly.isascii() else _UNQUOTED.sub(rb'\1"\2"', assembly)
 
     def assemble(self, assembly: bytes) -> bytes:
         wave = ["-mwavefrontsize64"] if _WAVE64.search(assembly) else []

@@ -30,10 +30,6 @@ class UnreadableError(Exception):
     """The bytes are not one program for one Intel GPU."""
 
 
-def kernels(data: bytes) -> dict[str, Compiled]:
-    return describe(data).kernels
-
-
 def describe(data: bytes) -> Build:
     """A good build with an empty log: the kernels, the binary, its SPIR-V, and why anything is absent."""
     program = _program(data)

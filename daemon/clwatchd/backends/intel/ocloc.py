@@ -15,7 +15,7 @@ from clwatchd import toolchain
 from clwatchd.analysis import spirv
 from clwatchd.backends import clang, tool
 from clwatchd.backends.intel import binary, libraries
-from clwatchd.backends.interface import Build, Unit, file_identity
+from clwatchd.backends.interface import Build, Unit, beyond_local_memory, file_identity
 
 _OPTIONS = ("-gline-tables-only", "-cl-kernel-arg-info")
 _SETTINGS = ("IGC_", "NEO", "OverrideDefaultFP64Settings")
@@ -23,6 +23,7 @@ _FAMILY = re.compile(r"gen\d.*|xe.*")  # stands for several chips, and gives an 
 _CHATTER = re.compile(
     r"(?m)^(?:Build succeeded|Build failed with error code|Command was:|Compilation from IR).*\n?"
 )
+_WITH_64_KIB = ("gen8", "gen9", "gen11", "xe-lp", "xe-hp", "xe-hpg")  # of local memory; later chips differ
 
 
 class Ocloc:
@@ -54,7 +55,7 @@ class Ocloc:
 
     def build(self, unit: Unit) -> Iterator[Build]:
         try:
-            if unit.language in ("opencl", "clcpp") or spirv.is_spirv(unit.text):
+            if unit.is_source or spirv.is_spirv(unit.text):
                 yield self._compiled(unit)
             elif unit.language == "binary":
                 yield binary.describe(unit.text)
@@ -67,8 +68,6 @@ class Ocloc:
         options = [*unit.options]
         from_spirv = spirv.is_spirv(unit.text)
         if not from_spirv:
-            if unit.language == "clcpp" and not any(option.startswith("-cl-std=") for option in options):
-                options.append("-cl-std=CLC++")
             options += [*_OPTIONS, *(f"-I{folder}" for folder in unit.include_dirs)]
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "input.cl").write_bytes(unit.text)
@@ -86,6 +85,8 @@ class Ocloc:
             build = binary.describe(made[0].read_bytes())
         if "symbols" in build.missing:
             return Build("error", f"{log}error: {build.missing['symbols']}\n")
+        if any(k.listing and k.listing.processor in _WITH_64_KIB for k in build.kernels.values()):
+            log += beyond_local_memory(build.kernels, 64 * 1024)
         return replace(build, log=log)
 
     def _version(self) -> str:

@@ -1,31 +1,26 @@
 """The stages from PTX to SASS, which are the same with a GPU and without one."""
 
-import codecs
 from collections.abc import Callable, Iterator
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from clwatch.protocol.report import Kernel
 from clwatchd.analysis.listing import Instruction, Listing
 from clwatchd.analysis.ptx import Module, Place
-from clwatchd.backends.interface import Build, Compiled, Unit
+from clwatchd.backends.interface import Build, Compiled, Unit, overlaid
 from clwatchd.backends.nvidia import cubin, nvdisasm, ptxas
 
 _TO_ASCII = bytes(range(128)) + b"?" * 128
 
 
-def from_source(unit: Unit) -> bool:
-    return unit.language in ("opencl", "clcpp")
-
-
 def as_ptx(data: bytes) -> bytes:
-    """ptxas takes no byte order mark, no NULs as end a driver's binary, and only ASCII, even in comments."""
-    return data.removeprefix(codecs.BOM_UTF8).rstrip(b"\0").translate(_TO_ASCII)
+    """ptxas takes no NULs, which end a driver's binary, and only ASCII, even in comments."""
+    return data.rstrip(b"\0").translate(_TO_ASCII)
 
 
 def placer(unit: Unit, module: Module | None) -> Callable[[int], Place]:
     """Where the user should look for a line of the PTX."""
-    if not from_source(unit):
+    if not unit.is_source:
         return lambda line: (unit.source, line)
     places: dict[int, Place] = {}
 
@@ -41,7 +36,7 @@ def with_ptx(unit: Unit, build: Build, ptx: bytes, module: Module) -> Build:
     """The first stage: the IL, and each kernel's name and place."""
     figures = {}
     for name, function in module.kernels.items():
-        file, line = module.start(function) if from_source(unit) else (unit.source, function.line)
+        file, line = module.start(function) if unit.is_source else (unit.source, function.line)
         if name in build.kernels and build.kernels[name].figures.line:
             file = line = None  # the compiler's own answer is the line of the name, not of the brace
         required = function.required_work_group
@@ -51,12 +46,10 @@ def with_ptx(unit: Unit, build: Build, ptx: bytes, module: Module) -> Build:
 
 
 def with_figures(build: Build, figures: dict[str, Kernel]) -> Build:
-    """What is known in `figures` replaces what was known before."""
     kernels = dict(build.kernels)
     for name, new in figures.items():
         old = kernels.get(name, Compiled(Kernel(), None))
-        known = {field: value for field, value in asdict(new).items() if value is not None}
-        kernels[name] = replace(old, figures=replace(old.figures, **known))
+        kernels[name] = replace(old, figures=overlaid(old.figures, new))
     return replace(build, kernels=kernels)
 
 
@@ -66,7 +59,7 @@ def assembled(
     """The stages after ptxas has made `binary` and printed `log`."""
     build = with_figures(build, ptxas.figures(log))
     build = replace(build, log=build.log + ptxas.in_clangs_words(log, placer(unit, module)))
-    for stage in _stages(unit, build, binary, note, ptx_lines=not from_source(unit)):
+    for stage in _stages(unit, build, binary, note, ptx_lines=not unit.is_source):
         yield listed_as_ptx(stage, module) if "isa" in stage.missing else stage
 
 

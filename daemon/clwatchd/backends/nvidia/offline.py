@@ -12,19 +12,14 @@ from clwatch.protocol.target import Target
 from clwatchd.analysis.ptx import Module
 from clwatchd.backends import clang, tool
 from clwatchd.backends.interface import Build, Unit, file_identity
-from clwatchd.backends.nvidia import cubin, images, lowering, ptxas, tools
+from clwatchd.backends.nvidia import cubin, images, lowering, ptxas, supplied, tools
 
 _TRIPLE = ("-target", "nvptx64-unknown-nvidiacl")
 # What NVIDIA's compiler defines, and the keyword that it takes.
 _FRONT_END = (
     *("-D__OPENCL_VERSION__=300", "-D__IMAGE_SUPPORT__=1", "-Dasm=__asm__"),
     *("-Xclang", "-cl-ext=+__opencl_c_images,+__opencl_c_3d_image_writes,+cl_khr_3d_image_writes"),
-)
-# libclc leaves these to the code generator, which has only the GPU's own 2^x and log2.
-_NATIVE = (
-    "-Dnative_exp(x)=native_exp2((x)*M_LOG2E_F)",
-    "-Dnative_log(x)=(native_log2(x)*M_LN2_F)",
-    "-Dnative_log10(x)=(native_log2(x)*(M_LN2_F/M_LN10_F))",
+    *("-Xclang", "-cl-ext=+cl_khr_int64_base_atomics,+cl_khr_int64_extended_atomics"),
 )
 _FIRST_WITH_LOG2 = 20
 _ENTRY = re.compile(rb"\.entry ([\w$]+)\([^)]*\)")
@@ -62,10 +57,10 @@ class Offline:
             self._front_end(self.targets()[0])
 
     def build(self, unit: Unit) -> Iterator[Build]:
-        if lowering.from_source(unit):
+        if unit.is_source:
             program, machine = self._front_end(unit.target)
             # ptxas takes these, later.
-            options = tuple(option for option in unit.options if not option.startswith(("-cl-nv-", "-nv-")))
+            options = tuple(o for o in ptxas.joined(unit.options) if not o.startswith(("-cl-nv-", "-nv-")))
             made = clang.translate(program, machine, replace(unit, options=options))
             if made.build.status == "error":
                 yield made.build
@@ -83,7 +78,7 @@ class Offline:
     def _assemble(self, unit: Unit, start: Build, ptx: bytes) -> Iterator[Build]:
         module = Module(ptx)
         first = lowering.with_ptx(unit, start, ptx, module)
-        if lowering.from_source(unit):
+        if unit.is_source:
             yield first
         log = ""
         for assembler in self._assemblers:
@@ -92,13 +87,13 @@ class Offline:
             made = ptxas.assemble(assembler, ptx, unit.target.name, unit.options)
             if made.cubin:
                 origin = ", from clang's PTX: NVIDIA's own OpenCL compiler gives other code"
-                note = f"SASS by ptxas {assembler.release}{origin * lowering.from_source(unit)}."
+                note = f"SASS by ptxas {assembler.release}{origin * unit.is_source}."
                 yield from lowering.assembled(unit, first, module, made.cubin, made.log, note)
                 return
             log = ptxas.in_clangs_words(made.log, lowering.placer(unit, module))
             if "Unsupported .version" not in log:
                 break
-        if lowering.from_source(unit):
+        if unit.is_source:
             log += clang.absent_builtins(log)
         yield Build("error", start.log + log, added_options=start.added_options)
 
@@ -111,11 +106,11 @@ class Offline:
             # Asking for no version of PTX gives the oldest that has the chip, whichever CUDA is installed.
             arguments = (*_TRIPLE, f"-march={self._chip(self._clang, target)}", "--cuda-feature=-ptx42")
             machine = clang.Machine(
-                arguments, _FRONT_END, (self._libclc, self._libdevice), completed=images.with_functions
+                arguments, _FRONT_END, (self._libclc, self._libdevice), completed=supplied.with_functions
             )
             if int(clang.version(self._clang).partition(".")[0]) >= _FIRST_WITH_LOG2:
                 log2 = ("-mllvm", "-nvptx-approx-log2f32")
-                machine = replace(machine, arguments=(*arguments, *log2), substitutes=_NATIVE)
+                machine = replace(machine, arguments=(*arguments, *log2))
             if not self._machines:
                 clang.check(self._clang, machine, target)
             self._machines[target.name] = machine

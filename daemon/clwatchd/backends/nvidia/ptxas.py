@@ -16,6 +16,7 @@ from clwatchd.backends import tool
 _MESSAGE = re.compile(r"(?m)^(?:ptxas )?(?:.*?, line (\d{1,9}); )?(error|fatal|warning) +: (.*)\n?")
 _IDLE = re.compile(r"(?m)^ptxas .*(?:: Compile time = |'--position-independent-code' is a deprecated).*\n?")
 _ENTRY = re.compile(r"Compiling entry function '([^']+)' for '(\w+)'")
+_WITH_VALUE = {"-cl-nv-maxrregcount": "--maxrregcount", "-cl-nv-opt-level": "--opt-level"}
 
 
 class Ptxas(Record):
@@ -55,14 +56,23 @@ def assemble(ptxas: Ptxas, ptx: bytes, architecture: str, options: Sequence[str]
         return Assembled((folder / "program.cubin").read_bytes() if outcome.ok else None, outcome.log)
 
 
+def joined(options: Sequence[str]) -> list[str]:
+    """`cl_nv_compiler_options` puts a space before an option's value, and most users an equals sign."""
+    found: list[str] = []
+    for option in options:
+        if found and found[-1] in _WITH_VALUE:
+            found[-1] += f"={option}"
+        else:
+            found.append(option)
+    return found
+
+
 def _translated(options: Sequence[str]) -> list[str]:
     flags = {}
-    for option in options:
+    for option in joined(options):
         name, _, value = option.partition("=")
-        if name == "-cl-nv-maxrregcount":
-            flags["--maxrregcount"] = value
-        elif name == "-cl-nv-opt-level":
-            flags["--opt-level"] = value
+        if name in _WITH_VALUE:
+            flags[_WITH_VALUE[name]] = value
         elif name == "-cl-opt-disable":
             flags["--opt-level"] = "0"
     return [f"{name}={value}" for name, value in flags.items()]

@@ -3,7 +3,6 @@
 Follows `rocclr/device/devprogram.cpp` and `rocclr/compiler/lib/utils/options.cpp` of ROCm's `clr`.
 """
 
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -18,11 +17,10 @@ from clwatchd.analysis import amdgcn
 from clwatchd.backends import amd as offline
 from clwatchd.backends import tool
 from clwatchd.backends.amd import code_object
-from clwatchd.backends.amd.elf import CodeObject
+from clwatchd.backends.amd.elf import CodeObject, CodeObjectError
 from clwatchd.backends.interface import Build, Compiled, Unit, file_identity
 from clwatchd.backends.opencl.driver import Driver
 from clwatchd.backends.opencl.vendor import RefusedError, with_kernels
-from clwatchd.toolchain import find_tool
 
 # The worker's compiler cache would grow with every save.
 ENVIRONMENT = {"AMD_COMGR_CACHE": "0", "OCL_CODE_CACHE_ENABLE": "0"}
@@ -36,7 +34,7 @@ _NO_SOURCE = dict.fromkeys(
 class Amd(Driver):
     def _stages(self, unit: Unit) -> Iterator[Build]:
         *_, build = super()._stages(unit)
-        if unit.language not in ("opencl", "clcpp"):
+        if not unit.is_source:
             yield build
             return
         yield replace(build, status="partial")
@@ -49,7 +47,7 @@ class Amd(Driver):
 
 def identity() -> str:
     """The driver compiles with the comgr of its installation, which is a package of its own."""
-    tools = filter(None, (_llvm_tool("llvm-dis"), _llvm_tool("llvm-objdump")))
+    tools = filter(None, (offline.llvm_tool("llvm-dis"), offline.llvm_tool("llvm-objdump")))
     return file_identity(*(found.location for found in offline.locate()), *tools)
 
 
@@ -77,7 +75,7 @@ def loadable(unit: Unit) -> bytes:
 def stages(unit: Unit, base: Build) -> Iterator[Build]:
     try:
         found = code_object.inspect(CodeObject(base.files.get("program.bin", b"")))
-    except code_object.CodeObjectError as error:  # drivers before ROCm wrap their code in other formats
+    except CodeObjectError as error:  # drivers before ROCm wrap their code in other formats
         reason = f"the driver's binary is not a code object that clwatch reads: {error}"
         yield replace(base, missing=base.missing | dict.fromkeys(("il", "isa", "assembly"), reason))
     else:
@@ -89,7 +87,7 @@ def with_temporaries(build: Build, folder: Path) -> Build:
     files, kernels = dict(build.files), dict(build.kernels)
     missing = {name: reason for name, reason in build.missing.items() if name not in ("il", "assembly")}
     if bitcode := next(folder.glob("*_linked.bc"), None) or next(folder.glob("*_optimized.bc"), None):
-        disassembler = _llvm_tool("llvm-dis")
+        disassembler = offline.llvm_tool("llvm-dis")
         done = tool.run(disassembler, "-o", "-", stdin=bitcode.read_bytes()) if disassembler else None
         if done and done.ok:
             files["program.ll"] = done.output
@@ -114,9 +112,3 @@ def with_temporaries(build: Build, folder: Path) -> Build:
     else:
         missing["assembly"] = "the driver wrote no assembly for -save-temps-all"
     return replace(build, files=files, kernels=kernels, missing=missing)
-
-
-def _llvm_tool(name: str) -> Path | None:
-    """ROCm's own reads whatever its driver writes."""
-    hosts = (shutil.which(root / "llvm" / "bin" / name) for root in offline.rocm_roots())
-    return next((Path(path) for path in hosts if path), None) or find_tool(name)

@@ -93,7 +93,7 @@ class Driver:
         device = self.open(unit.target)[1]
         told = queries.kernels(program, device)
         missing = {}
-        if unit.language in ("opencl", "clcpp") and any(one.arguments is None for one in told.values()):
+        if unit.is_source and any(one.arguments is None for one in told.values()):
             told = self._with_arguments(unit, told)
             if any(one.arguments is None for one in told.values()):
                 missing["arguments"] = _NO_ARGUMENTS
@@ -125,9 +125,7 @@ class Driver:
         program = None
         try:
             # The bare class: pyopencl's wrapper adds a cache and an include folder, and drops a failed log.
-            if binary is None and unit.language in ("opencl", "clcpp"):
-                if unit.language == "clcpp" and not any(o.startswith("-cl-std=") for o in options):
-                    options.append("-cl-std=CLC++")
+            if binary is None and unit.is_source:
                 options += ["-cl-kernel-arg-info"] * describe + [
                     f"-I{folder}" for folder in unit.include_dirs
                 ]

@@ -42,8 +42,7 @@ def stages(unit: Unit, base: Build) -> Iterator[Build]:
     if cubin.is_cubin(binary):
         yield from lowering.of_cubin(unit, base)
         return
-    own = lowering.from_source(unit)
-    ptx = lowering.as_ptx(ptx_text.relative_to(os.getcwdb(), binary) if own else unit.text)
+    ptx = lowering.as_ptx(ptx_text.relative_to(os.getcwdb(), binary) if unit.is_source else unit.text)
     module = ptx_text.Module(ptx)
     places = {name: Kernel(file=f, line=n) for name, (f, n) in driver_log.definitions(base.log).items()}
     start = lowering.with_figures(replace(base, log=log(unit, base.log)), places)

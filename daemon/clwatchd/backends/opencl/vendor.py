@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from typing import Protocol, cast
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from clwatchd.backends.interface import Build, Compiled, Unit
+from clwatchd.backends.interface import Build, Compiled, Unit, overlaid
 
 # By library name, because a driver's environment must be set before it can be asked for its name.
 _MODULES = {"libnvidia-opencl": "nvidia", "libamdocl": "amd", "libigdrcl": "intel"}
@@ -52,7 +52,8 @@ def with_kernels(base: Build, read: dict[str, Compiled]) -> Build:
     kernels = dict(base.kernels)
     for name in kernels.keys() & read.keys():
         told = kernels[name].figures
-        known = {field: value for field, value in asdict(read[name].figures).items() if value is not None}
-        known["arguments"] = told.arguments or read[name].figures.arguments
-        kernels[name] = Compiled(replace(told, **known), read[name].listing)
+        figures = overlaid(told, read[name].figures)
+        kernels[name] = Compiled(
+            replace(figures, arguments=told.arguments or figures.arguments), read[name].listing
+        )
     return replace(base, kernels=kernels)

@@ -112,7 +112,7 @@ class Pocl(Driver):
                 raise
             base = edited.with_definitions(unit, self._described(unit, program))
             yield from stages(unit, base, program, folder, self.llvm, self.kernels)
-        elif unit.language not in ("opencl", "clcpp"):
+        elif not unit.is_source:
             taken = "OpenCL C, LLVM IR" if self.llvm else "OpenCL C"
             raise RefusedError(
                 f"error: {unit.target.compiler} takes {taken} and its own binaries, not {unit.source}\n"
@@ -181,6 +181,7 @@ class Pocl(Driver):
         log = log.replace(
             "support that OpenCL C version.", "support that OpenCL C version; try -cl-std=CL3.0"
         )
+        log = re.sub(r"Invalid build option: -cl-std=CLC\+\+.*", "PoCL has no C++ for OpenCL", log)
         return "".join(dict.fromkeys(log.splitlines(keepends=True)))
 
     def _narrowed(self, unit: Unit) -> Unit | None:

@@ -16,7 +16,7 @@ _DEBUG_VERSION = b'!"Debug Info Version"'
 
 def checked(unit: Unit, llvm: Llvm) -> bytes:
     # LLVM's parser aborts on IR that does not verify, if that says it has debug information.
-    text = unit.text.removeprefix(b"\xef\xbb\xbf").replace(_DEBUG_VERSION, b'!"Debug Info Unused!"')
+    text = unit.text.replace(_DEBUG_VERSION, b'!"Debug Info Unused!"')
     try:
         _, printed = llvm.texts(llvm.bitcode(text, unit.source))
     except InvalidIrError as error:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from clwatch.protocol.record import Record, digest
+from clwatchd.analysis.ir_kernels import unquoted
 
 Place = tuple[str, int]
 RANKED_FILE = "<ranked>"
@@ -123,7 +124,7 @@ class Module:
             for name in self._used()
             if _DECLARED.match(self._texts[name]) or (functions and self._texts[name].startswith(b"declare"))
         ]
-        return [_unescaped(name[1:].strip(b'"')) for name in declared if not _SUPPLIED.match(name)]
+        return [unquoted(name[1:]) for name in declared if not _SUPPLIED.match(name)]
 
     def _used(self) -> dict[bytes, int]:
         kernels = [name for name, text in self._texts.items() if _KERNEL.match(text)]
@@ -169,7 +170,7 @@ class Module:
         if not _FILE.search(node) and (scope := _SCOPE.search(node)):
             node = self._texts[scope[1]]
         file = (match := _FILE.search(node)) and _FILE_NAME.search(self._texts[match[1]])
-        name = posixpath.normpath(_unescaped(file[1])) if file else ""
+        name = posixpath.normpath(unquoted(file[1])) if file else ""
         return [(name, line) for line in lines]
 
     def _ranked(self, name: bytes, ranks: dict[Place, int]) -> bytes:
@@ -186,11 +187,6 @@ def _symbol(name: str) -> bytes:
     if re.fullmatch(r"[-a-zA-Z_.][-\w.]*", name, re.ASCII):
         return b"@" + name.encode()
     return b'@"%b"' % re.sub(rb"[\x80-\xff]", lambda match: b"\\%02X" % match[0][0], name.encode())
-
-
-def _unescaped(text: bytes) -> str:
-    plain = re.sub(rb"\\(\\|\w\w)", lambda m: m[1] if m[1] == b"\\" else bytes.fromhex(m[1].decode()), text)
-    return plain.decode(errors="replace")
 
 
 def _type_identities(header: bytes) -> dict[bytes, bytes]:

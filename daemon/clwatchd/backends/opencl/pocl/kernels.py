@@ -16,6 +16,7 @@ import pyopencl as cl
 from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.record import Record, digest
 from clwatchd.analysis import native
+from clwatchd.analysis.diagnostics import no_code
 from clwatchd.backends.interface import Unit
 from clwatchd.backends.opencl.pocl import cache, remarks
 from clwatchd.backends.opencl.pocl.ir import Module, Part
@@ -24,6 +25,10 @@ from clwatchd.backends.opencl.pocl.shared_object import Disassembly, SharedObjec
 from clwatchd.backends.opencl.vendor import RefusedError
 
 _REMEMBERED_BYTES = 64 << 20
+
+
+class NoCodeError(RefusedError):
+    """PoCL drops a kernel that is all undefined behaviour, and links an object with nothing in it."""
 
 
 class Loader(Protocol):
@@ -104,6 +109,8 @@ class Kernels:
         if errors := remarks.errors(said):  # PoCL carries on without the instruction
             raise RefusedError("".join(f"error: in kernel {kernel}: {error}\n" for error in errors))
         if not own_objects(folder, kernel):
+            if any(b"_pocl_kernel_" not in data for data in cache.objects(folder).values() if data):
+                raise NoCodeError(f"error: {no_code(kernel)}\n")
             raise ClwatchError(f"PoCL could not link the kernel {kernel}; the disk may be full")
         return folder, said
 

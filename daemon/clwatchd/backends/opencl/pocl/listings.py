@@ -28,18 +28,22 @@ NO_REGISTERS = {
 
 def of_binary(base: Build, contents: container.Contents, llvm: Llvm | None) -> Build:
     """Adds to `base`, which has what the API tells of the kernels if this device can load the binary."""
-    files, kernels = dict(base.files), {}
+    files, kernels, debug = dict(base.files), {}, None
     missing = base.missing | NO_REGISTERS | {"vectorized": "a finished binary does not say"}
     try:
         if not llvm:
             raise InvalidIrError("this build of PoCL hides its LLVM; the embedded PoCL does not")
         if not contents.bitcode:
             raise InvalidIrError("the binary holds none")
-        files["program.ll"] = Module(llvm.texts(contents.bitcode)[1]).whole()
+        with_lines, without = llvm.texts(contents.bitcode)
+        files["program.ll"] = Module(without).whole()
+        debug = Module(with_lines) if with_lines != without else None
     except InvalidIrError as error:
         missing["il"] = f"the LLVM IR cannot be read: {str(error).strip()}"
     for name, data in contents.objects.items():
         figures = base.kernels[name].figures if name in base.kernels else Kernel()
+        if debug and name in debug and (place := debug.definition(name)):
+            figures = replace(figures, file=place[0], line=place[1])
         kernels[name] = Compiled(figures, None)
         try:
             if not data:

@@ -11,7 +11,7 @@ from clwatchd.analysis.listing import Instruction, Listing
 from clwatchd.backends.interface import Build, Compiled, Unit
 from clwatchd.backends.opencl.pocl import cache, container
 from clwatchd.backends.opencl.pocl.ir import Module, Place
-from clwatchd.backends.opencl.pocl.kernels import Code, Kernels, Lines
+from clwatchd.backends.opencl.pocl.kernels import Code, Kernels, Lines, NoCodeError
 from clwatchd.backends.opencl.pocl.listings import GENERIC, INEXACT, NO_REGISTERS, completed
 from clwatchd.backends.opencl.pocl.llvm import Llvm
 from clwatchd.backends.opencl.vendor import RefusedError
@@ -39,7 +39,13 @@ def stages(
     changed = {name for name, part in parts.items() if not kernels.has(unit, part)}
     codes = {}
     for name in sorted(parts, key=lambda name: name not in changed):
-        codes[name] = kernels.code(unit, module, parts[name], name)
+        try:
+            codes[name] = kernels.code(unit, module, parts[name], name)
+        except NoCodeError as error:
+            place = Module(with_lines).definition(name)
+            raise RefusedError(
+                base.log + (f"{place[0]}:{place[1]}: " if place else "") + str(error)
+            ) from error
         progress.add_code(name, codes[name])
         if name in changed:
             yield from progress.if_due()
