@@ -215,6 +215,21 @@ def test_a_kernel_may_have_any_letters_in_its_name(worker):
     )
 
 
+def test_printf_keeps_a_format_that_looks_like_a_comment(worker):
+    formats = ["a=%d; b\\n", "http://x/%d", "/* it's %d", 'say \\"%d']
+    calls = "".join(f'printf("{text}", *x);' for text in formats)
+    binary = worker.build("gfx1100", f"kernel void k(global int *x) {{ {calls} }}").files["program.bin"]
+    for text in (b":a=%d; b\\n", b"//x/%d", b":/* it's %d", b':say "%d'):
+        assert text in binary
+
+
+def test_the_kernel_of_an_enqueued_block_is_listed(worker):
+    source = """kernel void k(global int *x) {
+        enqueue_kernel(get_default_queue(), CLK_ENQUEUE_FLAGS_NO_WAIT, ndrange_1D(4), ^{ *x = 1; }); }"""
+    built = worker.build("gfx1100", source, options=["-cl-std=CL2.0"])
+    assert b"global_store" in built.files[built.kernels["__k_block_invoke_kernel"].listing]
+
+
 def test_utf_16_is_named(worker):
     assert "UTF-16" in errors(worker.build("gfx1100", COPY.encode("utf-16")))[0].message
 

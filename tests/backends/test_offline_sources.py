@@ -131,6 +131,7 @@ def test_language_versions(build, version):
 def test_cpp_for_opencl(build, target, options):
     source = """template <class T> T twice(T x) { return x + x; }
     kernel void k(global float *x) { x[get_global_id(0)] = twice(*x); }"""
+    source += "" if options else "struct S { int a; S() { a = 4; } }; S s;"  # optional from 3.0 on
     built = build({"k.clcpp": source}, language="clcpp", options=options)
     refused = target == "intel-dg2" and built.status == "error" and b"CLC++" in built.files["build.log"]
     assert refused or list(built.kernels) == ["k"]

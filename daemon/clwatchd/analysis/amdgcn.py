@@ -36,6 +36,8 @@ def functions(text: str) -> dict[str, Function]:
         text = _BLOCK_COMMENT.sub(lambda m: "\n" * m[0].count("\n") if m[1] else m[0], text)
     if (tables := text.find("\n\t.section\t.debug_", text.rfind("@function"))) > 0:
         text = text[:tables]  # a third of the lines, and none of them code
+    if "$local" in text:  # a second name for a function's start, which would take its instructions
+        text = re.sub(r"\$local\b", "", text)
     declared = set(_FUNCTION.findall(text))
     found: dict[str, Function] = {}
     files: dict[str, str] = {}

@@ -112,7 +112,11 @@ def translate(program: str, machine: Machine, unit: Unit) -> Translated:
     log += "".join(f"error: undefined symbol: {name}\n" for name in undefined)
     if undefined or not lowered.ok:
         return Translated(Build("error", log, added_options=machine.front_end))
-    kernels = {name: Compiled(kernel, None) for name, kernel in ir_kernels.kernels(parsed.output).items()}
+    kernels = {
+        name: Compiled(kernel, None)
+        for name, kernel in ir_kernels.kernels(parsed.output).items()
+        if not name.startswith("_GLOBAL__sub_I")  # C++'s constructors, which the optimiser usually folds away
+    }
     return Translated(Build("partial", log, kernels, added_options=machine.front_end), lowered.output)
 
 

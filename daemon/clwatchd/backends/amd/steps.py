@@ -14,7 +14,8 @@ _INPUT = ".clwatch"  # no #include of the user's can mean this file
 _EDITED = {"amdgcn": ".s", "llvm": ".ll"}
 _QUIET = ("-Qunused-arguments", "-fno-color-diagnostics")
 _BLOCK_NAME = re.compile(rb"(\n(?:\.LBB\d+_\d+|; %bb\.\d+):) +; %[^\n]*")
-_UNQUOTED = re.compile(rb"(\.amdhsa_kernel )([\w$]*[\x80-\xff].*)")  # which the assembler cannot read
+_UNQUOTED = re.compile(rb"(\.amdhsa_kernel )([\w$]*[\x80-\xff].*)")
+_FORMAT = re.compile(rb"(?m)^  - '(\d+:.*[;/\"].*)'$")
 _WAVE64 = re.compile(rb"\.amdhsa_wavefront_size32[ \t]+0|\.wavefront_size:[ \t]+64")
 _TEMPORARY = re.compile(r"/[^\n:'\"]*?/comgr-[\w-]+/(?:input|output)/\.clwatch([\w.]*)")
 _UNDEFINED = re.compile(r"(?m)^.*: error: undefined (?:\w+ )?symbol: (.*)\n((?:>>>.*\n)*)")
@@ -73,8 +74,7 @@ class Steps:
         if library:
             options += ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(library)]
         # The names that LLVM gave its blocks say nothing, and vary with how the library was linked.
-        assembly = _BLOCK_NAME.sub(rb"\1", self._run(Action.GENERATE_ASSEMBLY, ".ll", text, options))
-        return assembly if assembly.isascii() else _UNQUOTED.sub(rb'\1"\2"', assembly)
+        return _readable(_BLOCK_NAME.sub(rb"\1", self._run(Action.GENERATE_ASSEMBLY, ".ll", text, options)))
 
     def assemble(self, assembly: bytes) -> bytes:
         wave = ["-mwavefrontsize64"] if _WAVE64.search(assembly) else []
@@ -116,6 +116,18 @@ class Steps:
         if outcome.output is None:
             raise Refused
         return outcome.output
+
+
+def _readable(assembly: bytes) -> bytes:
+    """The compiler writes what its assembler cannot read: a name beyond ASCII with no quotes, and printf's
+    formats in single quotes, within which `;`, `//` and `"` still start a comment or a string."""
+
+    def requoted(entry: re.Match[bytes]) -> bytes:
+        return b'  - "%b"' % re.sub(rb'["\\]', rb"\\\g<0>", entry[1].replace(b"''", b"'"))
+
+    code, key, rest = assembly.rpartition(b"\namdhsa.printf:")
+    assembly = code + key + _FORMAT.sub(requoted, rest) if key else assembly
+    return assembly if assembly.isascii() else _UNQUOTED.sub(rb'\1"\2"', assembly)
 
 
 def _origin(lines: list[str], number: int) -> str | None:
