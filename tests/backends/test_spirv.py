@@ -52,6 +52,14 @@ def test_a_driver_runs_it(worker, tmp_path, capfd):
     assert "last 9" in capfd.readouterr().out
 
 
+def test_one_condition_chooses_between_two_vectors(worker, tmp_path):
+    source = "kernel void k(global int4 *p) { *p = p->x > 2 ? (int4)(1, 2, 3, 4) : (int4)(5, 6, 7, 8); }"
+    built = worker.build("spirv", source)
+    assert built.status == "ok" and not built.diagnostics
+    pocl, module = str(toolchain.installed() / "lib" / "libpocl.so.2"), built.files["program.bin"]
+    assert launch(pocl, tmp_path, module, "k", "1", "1", np.full(4, 3, np.int32)).tolist() == [1, 2, 3, 4]
+
+
 def test_code_that_optimises_into_odd_integers_is_left_unoptimised(worker):
     source = """inline int square(int x) { return x * x; }
     kernel void k(global int *p) { int s = 0; for (int i = 0; i < *p; i++) s += square(i); p[1] = s; }"""

@@ -1,5 +1,6 @@
 """Reads SPIR-V: the binary's words, and the text that spirv-dis makes of them."""
 
+import itertools
 import posixpath
 import re
 import struct
@@ -13,6 +14,7 @@ _HEADER = 20
 _STRING, _LINE, _EXT_INST_IMPORT, _EXT_INST, _MODULE_PROCESSED = 7, 8, 11, 12, 330
 _LOOP_MERGE, _LABEL, _BRANCHES = 246, 248, (249, 250)
 _TYPE_INT, _TYPE_POINTER, _BITCAST, _UNIFORM_CONSTANT, _PRINTF = 21, 32, 124, 0, 184
+_NAME, _TYPE_BOOL, _TYPE_VECTOR, _FUNCTION, _COMPOSITE_CONSTRUCT, _SELECT = 5, 20, 23, 54, 80, 169
 _QUOTED = r'"((?>(?:[^"\\]|\\.)*))"'
 _STATEMENT = re.compile(rf'(?m)^ *+(?:(%\S+) = )?(Op\w+) ?((?>(?:[^"\n]++|{_QUOTED})*))')
 _DEBUG = re.compile(r"\S+ \S+ Debug")
@@ -52,7 +54,29 @@ def mended(module: bytes) -> bytes:
             hint = b""
         elif kept(opcode, part):
             written.append(hint + part if opcode in _BRANCHES else part)
-    return _with_formats_cast(b"".join(written))
+    return _with_conditions_spread(_with_formats_cast(b"".join(written)))
+
+
+def _with_conditions_spread(module: bytes) -> bytes:
+    """Before SPIR-V 1.4, choosing between two vectors takes a vector of conditions, and is given one."""
+    parts = list(_parts(module))
+    boolean = next((part[4:8] for opcode, part in parts if opcode == _TYPE_BOOL), None)
+    scalars = {part[8:12] for opcode, part in parts if part[4:8] == boolean and opcode != _NAME}
+    vectors = [part for opcode, part in parts if opcode == _TYPE_VECTOR]
+    widths = {part[4:8]: int.from_bytes(part[12:16], "little") for part in vectors}
+    types = {widths[part[4:8]]: part[4:8] for part in vectors if part[8:12] == boolean}
+    ids, declared, written = _unused_ids(module), [], []
+    for opcode, part in parts:
+        if boolean and opcode == _SELECT and (width := widths.get(part[4:8])) and part[12:16] in scalars:
+            if width not in types:
+                types[width] = next(ids)
+                declared.append(_instruction(_TYPE_VECTOR, types[width], boolean, _word(width)))
+            spread = next(ids)
+            written.append(_instruction(_COMPOSITE_CONSTRUCT, types[width], spread, *[part[12:16]] * width))
+            part = part[:12] + spread + part[16:]
+        written.append(part)
+    start = next((index for index, (opcode, _) in enumerate(parts) if opcode == _FUNCTION), 0)
+    return _assembled(module, ids, [*written[:start], *declared, *written[start:]])
 
 
 def _with_formats_cast(module: bytes) -> bytes:
@@ -65,17 +89,30 @@ def _with_formats_cast(module: bytes) -> bytes:
 
     if not any(prints(*part) for part in parts):
         return module
-    (pointer,) = struct.unpack_from("<I", module, 12)  # the first unused id
-    last, written = pointer, []
+    ids = _unused_ids(module)
+    pointer, written = next(ids), []
     for opcode, part in parts:
         if opcode == _TYPE_INT and part[8:12] == _word(8):
-            part += _word(4 << 16 | _TYPE_POINTER) + _word(pointer) + _word(_UNIFORM_CONSTANT) + part[4:8]
+            part += _instruction(_TYPE_POINTER, pointer, _word(_UNIFORM_CONSTANT), part[4:8])
         elif prints(opcode, part):
-            last += 1
-            written.append(_word(4 << 16 | _BITCAST) + _word(pointer) + _word(last) + part[20:24])
-            part = part[:20] + _word(last) + part[24:]
+            cast = next(ids)
+            written.append(_instruction(_BITCAST, pointer, cast, part[20:24]))
+            part = part[:20] + cast + part[24:]
         written.append(part)
-    return b"".join((module[:12], _word(last + 1), module[16:_HEADER], *written))
+    return _assembled(module, ids, written)
+
+
+def _unused_ids(module: bytes) -> Iterator[bytes]:
+    return map(_word, itertools.count(int.from_bytes(module[12:16], "little")))
+
+
+def _assembled(module: bytes, unused_ids: Iterator[bytes], parts: list[bytes]) -> bytes:
+    """The module's header, with the bound on its ids raised, before these parts."""
+    return b"".join((module[:12], next(unused_ids), module[16:_HEADER], *parts))
+
+
+def _instruction(opcode: int, *words: bytes) -> bytes:
+    return _word(len(words) + 1 << 16 | opcode) + b"".join(words)
 
 
 def _word(number: int) -> bytes:
