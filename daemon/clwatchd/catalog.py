@@ -18,6 +18,7 @@ from clwatchd.workers.process import Gave, WorkerError
 
 _GROUPS = {"devices": ("cpu", "gpu", "accelerator"), "gpu": ("gpu",)}
 _ASK_AGAIN_SECONDS = 5
+_NO_GPU = "run `clwatch doctor`, or compile for an absent chip, as with `-t gfx1100`"
 _PATH_HINT = ". A daemon keeps the PATH that it started with, until `clwatch stop`"
 
 
@@ -117,7 +118,8 @@ class Catalog:
         gaps = "".join(f"; {gap}" for one, gap in self._gaps.items() if one.backend == family)
         if name in (*_GROUPS, "cpu"):
             kind = {"devices": "", "gpu": "GPU ", "cpu": "CPU "}[name]
-            return UnavailableError(f"no OpenCL {kind}device was found{gaps}; install {backend.INSTALL}")
+            remedy = _NO_GPU if name == "gpu" else f"install {backend.INSTALL}"
+            return UnavailableError(f"no OpenCL {kind}device was found{gaps}; {remedy}")
         offers = await self._offers(family, again=False)
         if family == backends.LIVE:
             offers, _ = await self.everything()

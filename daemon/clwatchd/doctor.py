@@ -72,7 +72,7 @@ class _Doctor:
         if name == backends.LIVE:
             return await self._drivers(toolchains)
         if not toolchains:
-            check = Check("toolchain", name, "absent", "not installed", remedy=_installing(backend.INSTALL))
+            check = Check("toolchain", name, "absent", "not installed", remedy=f"install {backend.INSTALL}")
             return [_Visit([check])]
         return await asyncio.gather(*(self._toolchain(one) for one in toolchains))
 
@@ -116,7 +116,7 @@ class _Doctor:
 
     async def _toolchain(self, one: Toolchain) -> _Visit:
         check = Check("toolchain", one.backend, "ok", "", origin=one.origin, location=one.location)
-        install = _installing(backends.backend(one.backend).INSTALL)
+        install = f"install {backends.backend(one.backend).INSTALL}"
         remedy = install if one.origin == "system" else _reinstalling(one)
         ready, trials = await self._try(one)
         if not isinstance(ready, Ready):
@@ -214,10 +214,6 @@ def _embedded() -> Check:
     return replace(
         check, state="absent", detail="not fetched yet; it serves cpu, gfx* and spirv", remedy=_FETCH
     )
-
-
-def _installing(advice: str) -> str:
-    return advice if advice.startswith("run ") else f"install {advice}"
 
 
 def _reinstalling(one: Toolchain) -> str:

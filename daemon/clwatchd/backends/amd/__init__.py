@@ -9,7 +9,7 @@ from clwatchd.backends import loader
 from clwatchd.backends.amd import chips
 from clwatchd.backends.interface import Compiler, Toolchain
 
-INSTALL = "run `clwatchd toolchain install`, or install ROCm 6.0 or later (the packages comgr and rocm-llvm)"
+INSTALL = "the embedded toolchain (`clwatchd toolchain install`), or ROCm 6.0 or later (comgr and rocm-llvm)"
 EMBEDDED = True
 
 _LIBRARIES = ("libamd_comgr.so.3", "libamd_comgr.so.2")

@@ -20,7 +20,7 @@ def build(unit: Unit, scratch: Path) -> Build:
             if chip and target.name == chip[0]:
                 *_, last = compiler.build(replace(unit, target=target))
                 return Build(last.status, last.log, files=last.files)
-    return Build("error", f"error: no assembler for {unit.target.description}: {amd.INSTALL}\n")
+    return Build("error", f"error: no assembler for {unit.target.description}; install {amd.INSTALL}\n")
 
 
 if __name__ == "__main__":
