@@ -77,11 +77,13 @@ def _serve(arguments: argparse.Namespace) -> None:
 
     from clwatchd import seat, service
     from clwatchd.daemon import Daemon, Options
+    from clwatchd.store import database
 
     if not find_spec("pyopencl"):
         raise UnavailableError(
             'this is a client-only install; in a clone of clwatch, run: pip install ".[daemon]"'
         )
+    database.require_features()
     file = arguments.config and arguments.config.absolute()
     config = read_daemon_config(file) if file else DaemonConfig()
     if absent := next((folder for folder in arguments.folders if not folder.exists()), None):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import resource
 
 import pytest
 
@@ -11,6 +12,7 @@ from clwatch.protocol.launch import Runs
 from clwatchd import plan
 from clwatchd.backends.interface import Toolchain
 from clwatchd.catalog import Offer
+from clwatchd.store import database
 from clwatchd.store.cache import Result
 from clwatchd.store.history import Entry
 from clwatchd.store.store import Store
@@ -107,3 +109,24 @@ def test_a_newer_history_is_left_alone(tmp_path):
         build(store, 2)
     assert blob in collect(store)
     store.close()
+
+
+def test_a_blob_outlasts_a_shortage_of_descriptors_and_a_damaged_one_is_written_again(tmp_path):
+    blobs = Store(tmp_path).blobs
+    blob, limit = blobs.put(b"a source"), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limit[1]))
+    try:
+        found = blobs.get(blob)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limit)
+    assert (found, blobs.get(blob), blobs.lacking([blob])) == (None, b"a source", set())
+    (tmp_path / "blobs" / blob).write_bytes(b"rot")
+    assert (blobs.get(blob), blobs.lacking([blob])) == (None, {blob})
+    assert blobs.get(blobs.put(b"a source")) == b"a source"
+
+
+def test_an_sqlite_that_lacks_a_feature_is_named(monkeypatch):
+    database.require_features()
+    monkeypatch.setattr(database, "_FEATURES", "SELECT * FROM json_absent('[]')")
+    with pytest.raises(UnavailableError, match="needs SQLite"):
+        database.require_features()

@@ -17,6 +17,9 @@ class Blobs:
     def __init__(self, folder: Path) -> None:
         self._folder = str(folder)
         self._present: set[str] = set()
+        self._failed: set[str] = (
+            set()
+        )  # when last read. Not removed, as the fault may pass and history needs them
         self.written = 0
         """Bytes, since the last sweep."""
         self.crowded = False
@@ -25,9 +28,7 @@ class Blobs:
     def put(self, content: bytes) -> str:
         blob = sha256(content)
         path = self._path(blob)
-        try:
-            os.utime(path)
-        except FileNotFoundError:
+        if blob in self._failed or not _touch(path):
             try:
                 self._write(path, content)
             except OSError as error:
@@ -35,14 +36,15 @@ class Blobs:
                 raise OSError(f"the daemon cannot store files in {self._folder}: {error.strerror}") from None
             self.written += len(content)
         self._present.add(blob)
+        self._failed.discard(blob)
         return blob
 
     def get(self, blob: str) -> bytes | None:
         with contextlib.suppress(OSError), open(self._path(blob), "rb", buffering=0) as file:
             if sha256(content := file.readall()) == blob:
+                self._failed.discard(blob)
                 return content
-        with contextlib.suppress(OSError):  # one that cannot be read would keep a new one from being written
-            os.unlink(self._path(blob))
+        self._failed.add(blob)
         self._present.discard(blob)
         return None
 
@@ -55,7 +57,7 @@ class Blobs:
     def lacking(self, blobs: Iterable[str]) -> set[str]:
         """May overlook a loss until `get` meets it."""
         doubtful = set(blobs) - self._present
-        lacking = {blob for blob in doubtful if not os.path.exists(self._path(blob))}
+        lacking = {blob for blob in doubtful if blob in self._failed or not os.path.exists(self._path(blob))}
         self._present |= doubtful - lacking
         return lacking
 
@@ -89,3 +91,12 @@ class Blobs:
 
     def _path(self, blob: str) -> str:
         return f"{self._folder}/{blob}"
+
+
+def _touch(path: str) -> bool:
+    """Whether it exists. If so, it is now too new to be swept."""
+    try:
+        os.utime(path)
+    except FileNotFoundError:
+        return False
+    return True

@@ -1,5 +1,6 @@
 """One SQLite file with a schema version. A damaged one is replaced, so the daemon carries on."""
 
+import contextlib
 import logging
 import sqlite3
 import threading
@@ -12,6 +13,20 @@ from clwatch.protocol import damage
 from clwatch.protocol.errors import UnavailableError
 
 log = logging.getLogger(__name__)
+
+_FEATURES = "SELECT row_number() OVER () FROM json_each('[]')"
+
+
+def require_features() -> None:
+    """SQLite reports a statement that it does not know as it reports a damaged schema, which would cost the history."""
+    try:
+        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute(_FEATURES)
+    except sqlite3.Error as error:
+        raise UnavailableError(
+            f"the daemon needs SQLite 3.25 or later with its JSON functions, and this Python has "
+            f"{sqlite3.sqlite_version} ({error}); use another Python"
+        ) from None
 
 
 class Database:
