@@ -102,6 +102,21 @@ def test_what_trying_again_cannot_mend_ends_a_watch_with_its_reason(
     assert message in laptop.run("watch", project, "--host", laptop.host, cwd=laptop.home, code=3).stderr
 
 
+def test_settings_that_are_meant_for_a_login_do_not_apply(laptop, tmp_path):
+    settings = f"""
+        RemoteCommand tmux attach
+        PermitLocalCommand yes
+        LocalCommand echo connected
+        ExitOnForwardFailure yes
+        RemoteForward 127.0.0.1:{free_port()} 127.0.0.1:{free_port()}
+    """
+    config = write(tmp_path, {"config": settings}) / "config"
+    laptop.own["CLWATCH_SSH"] = laptop.own["CLWATCH_SSH"].replace("-F none", f"-F {config}")
+    assert laptop.json("status", "--host", laptop.host)[laptop.host]["pid"]
+    laptop.own["CLWATCH_SSH"] += " -o 'unclosed"
+    assert "CLWATCH_SSH" in laptop.run("status", "--host", laptop.host, code=2).stderr
+
+
 def test_a_closed_port_and_a_talkative_shell_have_their_messages(laptop, tmp_path):
     assert (
         "Connection refused"

@@ -24,6 +24,12 @@ _HOST = re.compile(
 )
 # A shell that is not interactive often lacks the folder that pip and pipx install into.
 _REMOTE_COMMAND = """sh -c 'PATH="$PATH:$HOME/.local/bin" exec clwatch tunnel'"""
+_OPTIONS = (
+    # What someone has configured for logging in to the box would refuse our command, or write into the stream.
+    *("RemoteCommand=none", "PermitLocalCommand=no", "ClearAllForwardings=yes"),
+    "ControlMaster=no",  # ending a master would end the user's other sessions with it
+    "ConnectTimeout=60",  # this includes the time that a jump host takes to get its password
+)
 _NOT_FOUND, _PIPE_CLOSED = 127, 141
 # Trying these again mends nothing, asks for the password anew, and may get the user locked out.
 _FINAL = re.compile("Permission denied|Host key verification failed|Too many authentication failures")
@@ -40,9 +46,13 @@ class Ssh:
         if self.name.lower() in ("local", *joined_names()):  # another daemon, which needs another folder
             self.name = f"{self.name}@ssh"
         remote = os.environ.get("CLWATCH_REMOTE")
+        try:
+            ssh = shlex.split(os.environ.get("CLWATCH_SSH", "")) or ["ssh"]
+        except ValueError as error:
+            raise UsageError(f"CLWATCH_SSH is not a command: {error}") from None
         self._command = [
-            *shlex.split(os.environ.get("CLWATCH_SSH", "ssh")),
-            *("-T", "-o", "ConnectTimeout=5", *(("-p", parts["port"]) if parts["port"] else ())),
+            *(*ssh, "-T", *(f"-o{option}" for option in _OPTIONS)),
+            *(("-p", parts["port"]) if parts["port"] else ()),
             f"{parts['user'] or ''}{parts['box'] or parts['ip']}",
             f"{shlex.quote(remote)} tunnel" if remote else _REMOTE_COMMAND,
         ]
