@@ -1,10 +1,16 @@
+import queue
 import random
+import shutil
+from contextlib import closing
+
+import pytest
 
 from clwatch.protocol.record import sha256
 from clwatch.protocol.settings import Request
 from clwatch.sources.files import Fence
 from clwatch.sources.project import Project
-from support.user import kernel, write
+from clwatch.sources.watcher import Watcher
+from support.user import DEADLINE, kernel, write
 
 
 def test_a_refresh_always_equals_a_first_look(tmp_path):
@@ -51,3 +57,56 @@ def test_an_emptied_folder_is_told_from_a_vanished_one(tmp_path):
     assert not project.rescan().scanned
     root.mkdir()
     assert not project.rescan().scanned
+
+
+def is_conclusive(snapshot):
+    """Whether results that it lacks are removed."""
+    return snapshot.scanned and not snapshot.problems
+
+
+@pytest.mark.parametrize("is_seen_gone", [False, True])
+@pytest.mark.parametrize("last", ["b.cl", "clwatch.toml", "inner/clwatch.toml"])
+def test_nothing_is_concluded_while_a_folder_comes_back_file_by_file(tmp_path, last, is_seen_gone):
+    files = {"a.cl": kernel(), "b.cl": kernel(), "clwatch.toml": "", "inner/clwatch.toml": ""}
+    root = write(tmp_path / "p", files)
+    project = Project(root, Request())
+    whole = project.rescan()
+    shutil.rmtree(root)
+    project.forget_folder()
+    if is_seen_gone:
+        project.rescan()
+    for name in sorted(files, key=last.__eq__)[:-1]:
+        write(root, {name: files[name]})
+        assert not is_conclusive(project.rescan())
+        assert project.reach.nested == ["inner"]
+    assert project.snapshot.scanned == (last == "b.cl")
+    write(root, {last: files[last]})
+    assert project.rescan() == whole
+    (root / "b.cl").unlink()
+    assert is_conclusive(project.rescan())
+
+
+def test_files_that_never_come_back_are_given_up(tmp_path, monkeypatch):
+    root = write(tmp_path / "p", {"a.cl": kernel(), "b.cl": kernel()})
+    project = Project(root, Request())
+    project.rescan()
+    root.rename(tmp_path / "old")
+    write(root, {"a.cl": kernel()})
+    assert "b.cl" in project.rescan().problems[0].message
+    monkeypatch.setattr("clwatch.sources.project._RETURN_SECONDS", 0)
+    assert is_conclusive(project.rescan())
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_no_include_ends_the_watching(tmp_path, monkeypatch, fails):
+    monkeypatch.setattr("clwatch.sources.watcher._RESCAN_SECONDS", 0.05 if fails else 600)
+    if fails:
+        monkeypatch.setattr(Watcher, "_index", lambda _: 1 / 0)
+    head = "".join(f'#if 0\n#include "{"a/" * depth}x.h"\n#endif\n' for depth in (1500, 100_000))
+    write(tmp_path, {"k.cl": kernel(head=head)})
+    delivered = queue.SimpleQueue()
+    with closing(Watcher([Project(tmp_path, Request())], lambda _, snapshot: delivered.put(snapshot))):
+        for value in (2, 3):
+            write(tmp_path, {"k.cl": (source := kernel(value=value, head=head))})
+            while delivered.get(timeout=DEADLINE).files["k.cl"] != sha256(source.encode()):
+                pass

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Hashable, Iterable
 from itertools import chain
 from pathlib import Path
@@ -22,6 +23,7 @@ from clwatch.sources.scan import Scan
 Fencing = Callable[[Path, Config | None], Fence | None]
 """A project's fence, which may depend on the hosts that its configuration names. With None, the fence
 for reading the configuration itself."""
+_RETURN_SECONDS = 20  # that the next file may take, when a folder that went is being put back
 
 
 def unfenced(root: Path, config: Config | None) -> None:
@@ -52,6 +54,9 @@ class Project:
         self._data: dict[str, tuple[Hashable, str]] = {}
         self._path_of: dict[str, str] = {}
         self._home: Hashable = None
+        self._held: set[str] = set()  # the sources and configurations of the last good scan
+        self._awaited: set[str] = set()
+        self._awaited_since = 0.0
         self._baseline: Project | None = None
 
     def nested(self) -> Iterable["Project"]:
@@ -71,7 +76,9 @@ class Project:
         self._home = None
 
     def rescan(self) -> Snapshot:
-        reach = self.reach
+        reach, home = self.reach, self._folder_identity()
+        is_another = self._home is None or self._home != home
+        self._await_files(is_another)  # first, or one that came just after the scan would count as scanned
         try:
             config = self._read_config()
             if (fence := self._fencing(self.root, config)) != self._fence:
@@ -79,7 +86,12 @@ class Project:
                 self.reach.seen, self._data, self._baseline = {}, {}, None
             reach = Reach(self.root, self._files, self.reach.seen)
             programs = Scan(self.root, self.request, config, self._files, reach).programs()
-            self._check_present(bool(programs), reach, config)
+            # A folder whose last kernel was deleted differs from one that vanished, or an empty mount point.
+            if is_another and not (programs or reach.nested):
+                self._home = None
+                raise self._emptiness(reach, config)
+            self._home = home
+            self._check_returned(reach)
             baseline = self._take_baseline()
         except UsageError as error:
             # What was watched before stays watched, so that the mend is noticed.
@@ -88,6 +100,8 @@ class Project:
             self.snapshot = replace(self.snapshot, problems=(Problem.of(error),), scanned=False)
         else:
             hashes, data = reach.hashes(), self._read_data(config, programs, reach)
+            self._held = {*hashes, *(f"{folder}/{CONFIG_NAME}" for folder in reach.nested)}
+            self._held |= {CONFIG_NAME} if self._files.stamp(CONFIG_NAME) else set()
             self._path_of = {sha: reach.paths[name] for name, sha in hashes.items()}
             self.snapshot = replace(
                 self.snapshot,
@@ -146,16 +160,32 @@ class Project:
             raise UsageError(f"{above / CONFIG_NAME} now governs {self.root}; start the command again")
         return Config()
 
-    def _check_present(self, has_programs: bool, reach: Reach, config: Config) -> None:
-        """Tells a folder whose last kernel was deleted from one that vanished, or an empty mount point."""
-        if has_programs or reach.nested:
-            self._home = self._folder_identity()
-        elif self._home is None or self._home != self._folder_identity():
-            self._home = None
-            where = ", ".join(str(self.root / path) for path in self.request.paths)
-            where += f", apart from any that {CONFIG_NAME} leaves out" * bool(config.only or config.exclude)
-            problems = [problem.message for problem in reach.problems]
-            raise UsageError("; ".join(problems) or f"no OpenCL program (.cl, .clcpp, .opencl) is in {where}")
+    def _emptiness(self, reach: Reach, config: Config) -> UsageError:
+        where = ", ".join(str(self.root / path) for path in self.request.paths)
+        where += f", apart from any that {CONFIG_NAME} leaves out" * bool(config.only or config.exclude)
+        problems = [problem.message for problem in reach.problems]
+        return UsageError("; ".join(problems) or f"no OpenCL program (.cl, .clcpp, .opencl) is in {where}")
+
+    def _await_files(self, is_another_folder: bool) -> None:
+        """A folder that is copied back fills file by file. What it lacks so far has not been deleted."""
+        expected = self._awaited | self._held if is_another_folder else self._awaited
+        absent = {path for path in expected if self._files.stamp(path) is None}
+        if is_another_folder or absent != self._awaited:
+            self._awaited, self._awaited_since = absent, time.monotonic()
+        elif time.monotonic() - self._awaited_since >= _RETURN_SECONDS:
+            self._awaited = set()
+
+    def _check_returned(self, reach: Reach) -> None:
+        if not self._awaited:
+            return
+        configurations = {path for path in self._awaited if os.path.basename(path) == CONFIG_NAME}
+        message = (
+            f"{self.root} was replaced, and {min(configurations or self._awaited)} is not back yet; "
+            f"results stay until no file has come for {_RETURN_SECONDS} s"
+        )
+        if configurations:  # building without one would be for the wrong targets and hosts
+            raise UsageError(message)
+        reach.problems.append(Problem(message))
 
     def _folder_identity(self) -> Hashable:
         try:

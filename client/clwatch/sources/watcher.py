@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _RESCAN_SECONDS = 5.0  # covers NFS, which gives no events for others' writes
 _RESCAN_SHARE = 0.002  # of a core, so a large project is rescanned less often
+_LONGEST_PATH = 4096
 
 Watch = tuple[str, bool, int]  # a folder, whether all below it too, and its inode
 
@@ -95,7 +96,11 @@ class Watcher:
             if scans == self._indexed:
                 return
             self._indexed = scans
-            if not self._index():
+            try:
+                if not self._index():
+                    return
+            except Exception:  # rescans still notice saves, and each tries this again
+                log.debug("choosing what to watch", exc_info=True)
                 return
             affected = dict.fromkeys(self._projects)  # a save before its folder was watched gave no event
 
@@ -123,11 +128,11 @@ class Watcher:
         holding: set[str] = set()  # the folders of files that exist
         for project in self._projects:
             for folder, whole in project.reach.folders.items():
-                walked[os.path.realpath(project.root / folder)] = whole
-            for path in project.looked_for():
+                walked[_real(os.path.join(project.root, folder))] = whole
+            for path in (path for path in project.looked_for() if len(path) < _LONGEST_PATH):
                 folder, name = os.path.split(os.path.join(project.root, path))
                 if folder not in real_folders:
-                    real_folders[folder] = os.path.realpath(folder)
+                    real_folders[folder] = _real(folder)
                     if real_folders[folder] != os.path.normpath(folder):  # a link on the way may be moved
                         links.update(
                             _past_parents_links(step) for step in _lineage(folder) if os.path.islink(step)
@@ -135,7 +140,7 @@ class Watcher:
                 file = os.path.join(real_folders[folder], name)
                 if project.reach.seen.get(path):
                     holding.add(real_folders[folder])
-                for place in (file, os.path.realpath(file)) if os.path.islink(file) else (file,):
+                for place in (file, _real(file)) if os.path.islink(file) else (file,):
                     spellings.setdefault(place, []).append((project, path))
         spellings |= {link: [] for link in links}
         folders = {*walked, *map(os.path.dirname, spellings)}
@@ -186,8 +191,17 @@ class Watcher:
 
 def _lineage(folder: str) -> list[str]:
     """The folder, its parent, and so on."""
-    parent = os.path.dirname(folder)
-    return [folder] if parent == folder else [folder, *_lineage(parent)]
+    lineage = [folder]
+    while (parent := os.path.dirname(lineage[-1])) != lineage[-1]:
+        lineage.append(parent)
+    return lineage
+
+
+def _real(path: str) -> str:
+    try:
+        return os.path.realpath(path)
+    except OSError:  # a link on the way went just now, or may not be read
+        return os.path.normpath(path)
 
 
 def _under(path: str, folders: set[str]) -> bool:
@@ -210,4 +224,4 @@ def _is_empty(file: str) -> bool:
 
 def _past_parents_links(path: str) -> str:
     folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)
+    return os.path.join(_real(folder), name)
