@@ -159,4 +159,7 @@ class Client:
         """The configuration's `include` does not widen it: a cloned project must not send a home folder away."""
         if config is None or self._hosts_for(config) == (LOCAL,):
             return None
-        return Fence.around((root, git.repository(root) or root, *self._include), _OUTSIDE)
+        repository = git.repository(root)
+        if not repository or Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(repository):
+            repository = root  # some keep their dotfiles in git, beside their keys
+        return Fence.around((root, repository, *self._include), _OUTSIDE)

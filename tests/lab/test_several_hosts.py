@@ -92,6 +92,15 @@ def test_a_file_outside_the_fence_is_named_and_an_include_folder_lets_it_in(gues
         assert clwatch.build(project, hosts="box", include=tmp_path / "common").ok
 
 
+def test_a_repository_widens_the_fence_unless_it_is_the_home_folder(guest, project, tmp_path, monkeypatch):
+    write(tmp_path, {".git/HEAD": "", "x.h": "// x\n", "mine/a.cl": kernel(head='#include "../x.h"\n')})
+    with acting_as(guest()):
+        assert clwatch.build(project, hosts="box").ok
+        monkeypatch.setenv("HOME", str(tmp_path))
+        (refused,) = clwatch.build(project, hosts="box")
+        assert "not sent to another machine" in refused.diagnostics[0].message
+
+
 def test_a_narrower_request_deletes_nothing_and_namesakes_get_their_own_folders(guest, project, tmp_path):
     out, namesake = tmp_path / "out", write(tmp_path / "other/mine", CONFIG | {"b.cl": kernel()})
     write(project, {"b.cl": kernel("b")})
