@@ -62,6 +62,10 @@ class Builder:
         self._precedents = Precedents(store)
         self.builds = self.cache_hits = 0
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._flights
+
     async def stages(
         self, inputs: Inputs, toolchain: Toolchain, ticket: Ticket, supply: Supply, timeout: float
     ) -> AsyncGenerator[Result, None]:

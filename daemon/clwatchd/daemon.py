@@ -1,6 +1,7 @@
 """The daemon's life: start, upkeep, reload and stop."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import os
@@ -43,8 +44,9 @@ class Daemon:
         self._options = options
         self.epoch = secrets.token_hex(8)
         self.workshop = Workshop(config, config.state, scratch, may_fetch=options.config_file is None)
-        self.served = served.Served(self.workshop.bench(owners.LOCAL), self._served_changed)
-        self._server = Server(self, Keys(config.state))
+        self.served = served.Served(self._served_changed)
+        self._keys = Keys(config.state)
+        self._server = Server(self, self._keys)
         self._supervisor = Supervisor()
         self._started = self._last_client = time.monotonic()
         self._stopping = asyncio.Event()
@@ -99,16 +101,16 @@ class Daemon:
             len(self._server.sessions),
             len(workshop.pool),
             *workshop.scheduler.load,
-            builds=sum(bench.builder.builds for bench in workshop.benches.values()),
-            cache_hits=sum(bench.builder.cache_hits for bench in workshop.benches.values()),
+            *workshop.tally,
             projects=tuple(project.state() for project in visible),
             devices=tuple(devices),
         )
 
     async def _apply(self, config: DaemonConfig) -> None:
         """What can fail comes first, so that a bad configuration changes nothing."""
-        folders = served.own_folders(list(self._options.folders))
-        folders += (served.listed_folder(name, table) for name, table in config.projects.items())
+        bench = self.workshop.bench
+        folders = {folder: bench(owners.LOCAL) for folder in served.own_folders(list(self._options.folders))}
+        folders |= {served.listed_folder(*listed): bench(owners.SHARED) for listed in config.projects.items()}
         for root, count in Counter(folder.root for folder in folders).items():
             if count > 1:
                 raise UsageError(f"{root} is the project of several of the folders to watch; list it once")
@@ -156,6 +158,9 @@ class Daemon:
         while True:
             await asyncio.sleep(m.BEAT_SECONDS)
             self.workshop.pool.reap(self._is_wanted)
+            connected = (session.person.owner for session in self._server.sessions.values() if session.person)
+            with contextlib.suppress(OSError):
+                self.workshop.keep_benches({owners.LOCAL, owners.SHARED, *connected, *self._keys.owners()})
             for owner, bench in list(self.workshop.benches.items()):
                 cache_bytes = self.workshop.config.limits.cache_mib * limits.MIB
                 await bench.store.collect(cache_bytes, self._published(owner))

@@ -34,28 +34,32 @@ def listed_folder(name: str, table: ProjectTable) -> sources.Project:
 
 
 class Served:
-    def __init__(self, bench: Bench, on_change: Callable[[], None]) -> None:
-        self._bench, self._on_change = bench, on_change
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
         self._loop = asyncio.get_running_loop()
         self._watcher: Watcher | None = None
-        self._tops: list[sources.Project] = []
+        self._tops: dict[sources.Project, Bench] = {}
         self._sources: dict[str, sources.Project] = {}
         self.projects: dict[str, Project] = {}
         self.labels: dict[str, str] = {}
         """For each root, the name that an invite must give to read it."""
 
-    async def watch(self, tops: list[sources.Project]) -> None:
+    async def watch(self, tops: dict[sources.Project, Bench]) -> None:
         """Replaces the list. A project that stays on it keeps its results and its readers."""
         await self.stop_watching()
         self._tops = tops
-        for root in [root for root in self.projects if not self._top_of(root)]:
-            self.projects.pop(root).close()
-        for top in tops:
-            self._project(top, top.snapshot)
+        for root, project in list(self.projects.items()):
+            if not (its := self._top_of(root)) or tops[its] is not project.bench:
+                self.projects.pop(root).close()
+                del self._sources[root]
+        for top, bench in tops.items():
+            self._add(top, top.snapshot, bench)
         self.labels = {root: its.snapshot.name for root in self.projects if (its := self._top_of(root))}
         self._on_change()
         if tops:
-            self._watcher = Watcher(tops, lambda *news: self._loop.call_soon_threadsafe(self._take, *news))
+            self._watcher = Watcher(
+                list(tops), lambda *news: self._loop.call_soon_threadsafe(self._take, *news)
+            )
 
     async def stop_watching(self) -> None:
         if self._watcher:
@@ -66,13 +70,14 @@ class Served:
         for project in (source, *source.nested()):
             if project.snapshot.root not in self.projects and (top := self._top_of(project.snapshot.root)):
                 self.labels[project.snapshot.root] = top.snapshot.name
-                self._project(project, replace(project.snapshot, scanned=False))
+                self._add(project, replace(project.snapshot, scanned=False), self._tops[top])
                 self._on_change()
         if snapshot.root in self.projects:
-            self._project(source, snapshot).update(snapshot)
+            self._sources[snapshot.root] = source
+            self.projects[snapshot.root].update(snapshot)
 
-    def _project(self, source: sources.Project, first: Snapshot) -> Project:
-        root, blobs = first.root, self._bench.store.blobs
+    def _add(self, source: sources.Project, first: Snapshot, bench: Bench) -> None:
+        root, blobs = first.root, bench.store.blobs
 
         async def supply(needed: Iterable[str]) -> None:
             for blob in blobs.lacking(needed):
@@ -81,8 +86,7 @@ class Served:
 
         self._sources[root] = source
         if root not in self.projects:
-            self.projects[root] = Project(self._bench, supply, first)
-        return self.projects[root]
+            self.projects[root] = Project(bench, supply, first)
 
     def _top_of(self, root: str) -> sources.Project | None:
         around = (top for top in self._tops if Path(root).is_relative_to(top.root))

@@ -42,7 +42,8 @@ class Supervisor:
 
     def _say(self, state: str) -> None:
         if self._supervised:
-            self._notify(state)
+            with contextlib.suppress(OSError):  # an inherited address may lead nowhere
+                self._notify(state)
 
 
 class _Plain(logging.Formatter):

@@ -1,6 +1,7 @@
 """The parts that a project needs, put together once for the daemon and once for each owner."""
 
 import os
+from collections.abc import Container
 from pathlib import Path
 
 from clwatch.protocol import places
@@ -27,11 +28,29 @@ class Workshop:
         self.catalog = Catalog(self.pool, may_fetch=may_fetch)
         self.devices = Devices(self.pool)
         self.benches: dict[str, Bench] = {}
+        self._past_builds = self._past_hits = 0
+
+    @property
+    def tally(self) -> tuple[int, int]:
+        """Builds and cache hits since the start."""
+        builders = [bench.builder for bench in self.benches.values()]
+        return (
+            self._past_builds + sum(builder.builds for builder in builders),
+            self._past_hits + sum(builder.cache_hits for builder in builders),
+        )
 
     def bench(self, owner: str) -> "Bench":
         if owner not in self.benches:
             self.benches[owner] = Bench(self, owner, Store(owners.folder(self._state, owner)))
         return self.benches[owner]
+
+    def keep_benches(self, wanted: Container[str]) -> None:
+        """Closes the others, each once its last build has ended, so that their folders can be deleted."""
+        for owner, bench in list(self.benches.items()):
+            if owner not in wanted and bench.builder.is_idle:
+                self._past_builds += bench.builder.builds
+                self._past_hits += bench.builder.cache_hits
+                self.benches.pop(owner).store.close()
 
     def timeouts(self, asked: Timeouts) -> Timeouts:
         most = self.config.limits

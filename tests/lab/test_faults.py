@@ -115,7 +115,7 @@ def test_a_full_disk_under_the_daemon(bed):
 
 
 def test_a_store_that_has_filled_its_disk_makes_room(bed):
-    litter = bed.state / "local/blobs" / ("0" * 64)
+    litter = bed.state / "shared/blobs" / ("0" * 64)
     litter.write_bytes(bytes(4 << 20))
     os.utime(litter, (0, 0))
     with full(bed.state):
@@ -129,14 +129,14 @@ def test_damaged_blobs_and_indexes(bed):
     blobs = set(bed.state.glob("*/blobs/*"))
     for number, blob in enumerate(sorted(blobs)):
         blob.write_bytes(blob.read_bytes()[:-1] if number % 2 else b"rot")
-    for index in (*bed.state.glob("local/*.sqlite"), *bed.disk.glob("*/.clwatch/ledger.sqlite")):
+    for index in (*bed.state.glob("shared/*.sqlite"), *bed.disk.glob("*/.clwatch/ledger.sqlite")):
         with index.open("r+b") as file:
             file.write(b"rot" * 2000)
     for kind in bed.outs:
         (result(bed, kind) / "program.s").unlink()
     bed.host.up()
     bed.check()
-    assert list(bed.state.glob("local/history.sqlite.damaged-*"))
+    assert list(bed.state.glob("shared/history.sqlite.damaged-*"))
 
 
 def test_inotify_overflow(bed):

@@ -1,9 +1,11 @@
 """Who gets in, and what each may see."""
 
 import itertools
+import json
 import stat
 from pathlib import Path
 
+import psutil
 import pytest
 import zmq
 from msgspec.structs import replace
@@ -99,6 +101,36 @@ def test_a_second_invite_keeps_the_history_and_one_after_revoking_does_not(box, 
     left = Path(box.admin("revoke", ada.name).stdout.partition(" stay in ")[2].strip())
     assert not history_under_a_new_invite()
     assert (left / "history.sqlite").exists()
+
+    builds, daemon = box.status()["builds"], psutil.Process(box.daemon.pid)
+    until(lambda: not any(file.path.startswith(str(left)) for file in daemon.open_files()), "it to be closed")
+    assert box.status()["builds"] >= builds
+
+
+@pytest.mark.parametrize("whose", ["server", "person"])
+def test_a_key_of_a_later_format_is_refused_and_left_alone(box, guest, whose):
+    ada = guest()
+    ada.run("status", "--host", "box")
+    file = box.state / "keys" / ("server.json" if whose == "server" else f"people/{ada.name}.json")
+    good = file.read_text()
+    file.write_text(later := json.dumps(json.loads(good) | {"format": 2}))
+    try:
+        done = box.admin("invite", ada.name, "--role", "read", code=2)
+        assert f"{file}: format: this release of clwatch reads format 1 only" in done.stderr
+        assert file.read_text() == later
+        if whose == "person":  # it may hold another key by now, or a limit that this release cannot see
+            ada.run("status", "--host", "box", code=3)
+            box.admin("revoke", ada.name)
+    finally:
+        file.write_text(good)
+
+
+def test_readers_do_not_get_what_the_hosts_own_user_builds_in_a_watched_folder(box, guest):
+    root, source = box.projects["fft"], kernel("secret").encode()
+    with Wire(box, "local") as own, Wire(guest("read"), "box") as reader:
+        own.send(submit(source, str(root), contents=(source,)))
+        until(lambda: own.ask(m.AskHistory(str(root), ("a.cl",)), m.History).revisions)
+        assert not reader.ask(m.AskHistory(str(root), ("a.cl",)), m.History).revisions
 
 
 def test_what_one_person_sends_is_invisible_to_another(box, guest):

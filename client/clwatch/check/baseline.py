@@ -11,7 +11,7 @@ from clwatch.atomic import replace_file
 from clwatch.check.verdicts import Subject
 from clwatch.figures import figures
 from clwatch.protocol.budget import Count
-from clwatch.protocol.errors import UsageError
+from clwatch.protocol.errors import UsageError, check_format
 from clwatch.protocol.record import Table
 from clwatch.sources.files import Disk
 
@@ -80,8 +80,7 @@ def read(path: Path) -> dict[Key, Entry]:
     again = "mend it, or remove it and run `clwatch check --save`"
     try:
         data = json.loads(Disk(Path(), None).read(str(path)).decode("utf-8-sig"))
-        if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
-            raise UsageError(f"{path}: format: this release of clwatch reads format {FORMAT} only")
+        check_format(data, FORMAT, path)
         listed = msgspec.convert(data, Baseline).kernels
     except UnicodeDecodeError:
         raise UsageError(f"{path}: this is not UTF-8 (perhaps UTF-16 or Latin-1); save it as UTF-8") from None

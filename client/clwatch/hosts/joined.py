@@ -11,8 +11,6 @@ from clwatch.protocol.errors import UnavailableError, UsageError, suggest
 from clwatch.protocol.invite import Invite, check_name, write_private
 from clwatch.sources.tables import parse
 
-_SILENCE_MS = 30_000
-
 
 def joined_names() -> list[str]:
     return sorted(file.stem for file in places.config_dir().glob("hosts/*.toml"))
@@ -52,7 +50,6 @@ class Joined:
         socket.curve_secretkey, socket.curve_publickey = secret, zmq.curve_public(secret)
         socket.curve_serverkey = bytes.fromhex(self._invite.server_key)
         socket.ipv6 = "[" in self._invite.address
-        socket.heartbeat_ivl, socket.heartbeat_timeout = _SILENCE_MS // 3, _SILENCE_MS
         try:
             socket.connect(self._invite.address)
         except zmq.ZMQError as error:

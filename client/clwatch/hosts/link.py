@@ -15,6 +15,7 @@ from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.version import RELEASE
 
 _SILENCE_SECONDS = 5 * m.BEAT_SECONDS
+_NEVER_MS = 1 << 30
 _BATCH = 4  # so that one busy host does not keep the others waiting
 _FAILURES = (
     zmq.EVENT_CLOSED
@@ -35,8 +36,10 @@ class Link:
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._socket = socket = self._context.socket(zmq.DEALER)
         socket.routing_id = b"c" + os.urandom(m.ROUTING_ID_BYTES)
-        # ZeroMQ's own limit on a handshake would report silence as it reports a wrong key.
-        socket.reconnect_ivl, socket.handshake_ivl = 60_000, 0
+        # While the receive queue is full, as when a caller pauses, a heartbeat or a reconnection by ZeroMQ can
+        # abort the process. Turning reconnection off with -1 would drop the daemon's last words.
+        socket.reconnect_ivl = _NEVER_MS
+        socket.handshake_ivl = 0  # its limit would report silence as it reports a wrong key
         socket.maxmsgsize = limits.MESSAGE_BYTES + 1024
         socket.sndhwm, socket.rcvhwm = 0, 16
         self._monitor = socket.get_monitor_socket(_FAILURES)

@@ -22,6 +22,12 @@ class UnavailableError(ClwatchError):
     exit_code = 3
 
 
+def check_format(data: object, known: int, file: object) -> None:
+    """Comes before any other check of a stored file, since a later format may differ in every field."""
+    if isinstance(data, dict) and data.get("format", known) != known:
+        raise UsageError(f"{file}: format: this release of clwatch reads format {known} only")
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about a misspelt name: the nearest known one, if any is near."""
     import difflib

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from clwatch.protocol.errors import UsageError, suggest
+from clwatch.protocol.errors import UsageError, check_format, suggest
 from clwatch.protocol.record import Table
 
 T = TypeVar("T", bound=Table)
@@ -27,8 +27,7 @@ def parse(content: bytes, kind: type[T], file: str) -> T:
         ) from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{file}: {error}{_culprit(text, str(error))}") from None
-    if data.get("format", FORMAT) != FORMAT:
-        raise UsageError(f"{file}: format: this release of clwatch reads format {FORMAT} only")
+    check_format(data, FORMAT, file)
     try:
         table = msgspec.convert(data, kind)
         msgspec.msgpack.encode(table)  # TOML's integers are unbounded, and the wire's are not

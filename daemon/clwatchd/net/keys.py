@@ -1,6 +1,7 @@
 """The daemon's own key, and the people whom it lets in. One file for each, so a bad one harms no other."""
 
 import contextlib
+import ipaddress
 import logging
 import os
 import platform
@@ -12,7 +13,7 @@ import msgspec
 import zmq
 from zmq.utils import z85
 
-from clwatch.protocol.errors import UsageError, suggest
+from clwatch.protocol.errors import UsageError, check_format, suggest
 from clwatch.protocol.invite import Invite, Key, Role, check_name, write_private
 from clwatch.protocol.record import Record
 from clwatchd import owners
@@ -21,6 +22,7 @@ from clwatchd.config import ADDRESS, DaemonConfig
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_FORMAT = 1
 
 
 class ServerKey(Record):
@@ -51,7 +53,7 @@ class Keys:
         with self._as_owner():
             if not file.exists():
                 # The daemon's first start and the first invite may come together, and must agree.
-                write_private(file, msgspec.json.encode(ServerKey(1, *_new_pair())), replace=False)
+                write_private(file, msgspec.json.encode(ServerKey(_FORMAT, *_new_pair())), replace=False)
             return _read(file, ServerKey)
 
     def invite(self, config: DaemonConfig, name: str, role: Role, projects: tuple[str, ...]) -> Invite:
@@ -65,33 +67,37 @@ class Keys:
         public, secret = _new_pair()
         server = self.server()
         with self._as_owner():
-            person = Person(
-                1, name, role, public, projects or None, self._owner(name) or owners.newcomer(name)
-            )
-            write_private(self._file(name), msgspec.json.encode(person))
+            # A file that cannot be read is not replaced, for only it says which history is this person's.
+            file = self._file(name)
+            owner = _read(file, Person).owner if file.exists() else owners.newcomer(name)
+            person = Person(_FORMAT, name, role, public, projects or None, owner)
+            write_private(file, msgspec.json.encode(person))
         return Invite(
             config.name, config.address or _reachable(config.listen), server.public_key, name, role, secret
         )
 
     def revoke(self, name: str) -> Path | None:
         """Gives the folder of what they stored, which no invite reaches any more."""
-        owner = self._owner(name)
+        file, owner = self._file(name), None
+        with contextlib.suppress(UsageError):
+            owner = _read(file, Person).owner
         try:
-            self._file(name).unlink()
+            file.unlink()
         except FileNotFoundError:
-            known = [file.stem for file in self._folder.glob("people/*.json")]
+            known = [other.stem for other in self._folder.glob("people/*.json")]
             raise UsageError(f"nobody called {name!r} is invited{suggest(name, known)}") from None
         except OSError as error:
-            raise UsageError(f"cannot remove {self._file(name)}: {error.strerror}") from None
+            raise UsageError(f"cannot remove {file}: {error.strerror}") from None
         return left if owner and (left := owners.folder(self._state, owner)).exists() else None
 
     def refresh(self) -> None:
-        """A file that is gone revokes. One that cannot be read keeps what it said before."""
+        """A file that is gone revokes. So does one that has changed and cannot be read: its key may be another."""
         stamps = {}
         for file in self._folder.glob("people/*.json"):
             with contextlib.suppress(OSError):
                 stamps[file.name] = ((info := file.stat()).st_ino, info.st_ctime_ns)
                 if stamps[file.name] != self._stamps.get(file.name):
+                    self._people.pop(file.name, None)
                     try:
                         self._people[file.name] = _read(file, Person)
                     except UsageError as error:
@@ -113,11 +119,9 @@ class Keys:
                 return self.person(public_key)
         return None
 
-    def _owner(self, name: str) -> str | None:
-        file = self._file(name)
-        with contextlib.suppress(UsageError):
-            return _read(file, Person).owner
-        return None
+    def owners(self) -> set[str]:
+        self.refresh()
+        return {person.owner for person in self._people.values()}
 
     def _file(self, name: str) -> Path:
         return self._folder / "people" / f"{check_name(name, 'a person')}.json"
@@ -139,7 +143,8 @@ class Keys:
 
 def _read(file: Path, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(file.read_bytes(), type=kind)
+        check_format(data := msgspec.json.decode(file.read_bytes()), _FORMAT, file)
+        return msgspec.convert(data, kind)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read the key in {file}: {error}") from None
 
@@ -152,4 +157,7 @@ def _new_pair() -> tuple[str, str]:
 def _reachable(listen: str) -> str:
     parts = ADDRESS.fullmatch(listen)
     assert parts
-    return f"tcp://{platform.node()}:{parts['port']}" if parts["host"] in ("*", "0.0.0.0", "[::]") else listen
+    with contextlib.suppress(ValueError):  # ZeroMQ takes any other word for the name of an interface
+        if not ipaddress.ip_address(parts["host"].strip("[]")).is_unspecified:
+            return listen
+    return f"tcp://{platform.node()}:{parts['port']}"

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import logging
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import cast
@@ -24,7 +25,8 @@ log = logging.getLogger(__name__)
 
 _DOMAIN = "clwatch"
 _QUEUE = 64  # messages; a client that reads never has more than a few on their way
-_SILENCE_MS = 30_000
+_SILENCE_SECONDS = 30
+_RELEASE_SECONDS = 1  # `unbind` returns before the port is free
 _REFUSAL_CHARACTERS = 2000
 
 Peer = tuple[zmq.asyncio.Socket, bytes]
@@ -36,9 +38,10 @@ class Server:
         self._context = zmq.asyncio.Context()
         self._context.linger = 0
         self._tasks: list[asyncio.Task[None]] = []
-        self._tcp: tuple[zmq.asyncio.Socket, str] | None = None
+        self._tcp: zmq.asyncio.Socket | None = None
         self._local: zmq.asyncio.Socket | None = None
-        self._bound = ""
+        self._address: str | None = None
+        self._bound = ""  # as ZeroMQ spells it
         self._authenticator = _Authenticator(self._context, log=logging.getLogger("zap"))
         self.sessions: dict[Peer, Session] = {}
 
@@ -49,25 +52,26 @@ class Server:
 
     def listen(self, address: str | None) -> None:
         """Moves the TCP socket, if the address differs. Clients that are connected by the old one are cut."""
-        router, current = self._tcp or (None, "")
-        if (address or "") == current:
+        old = self._address
+        if address == old:
             return
-        router = router or self._curve_router()
+        self._tcp = router = self._tcp or self._curve_router()
         try:
-            if address:
-                router.ipv6 = "[" in address
-                router.bind(address)
+            try:
+                self._move(router, address)
+            except zmq.ZMQError as error:
+                if error.errno != errno.EADDRINUSE or _port(address) != _port(old):
+                    raise
+                self._move(router, None)  # 0.0.0.0 and a single address cannot share a port, even briefly
+                self._move(router, address, _RELEASE_SECONDS)
         except zmq.ZMQError as error:
-            self._tcp = (router, current)
-            hint = (
-                "; give one of this machine's IP addresses, or 0.0.0.0" if error.errno == errno.ENODEV else ""
-            )
+            if old != self._address:
+                self._move(router, old, _RELEASE_SECONDS)
+            is_foreign = error.errno in (errno.ENODEV, errno.EADDRNOTAVAIL)
+            hint = "; give one of this machine's IP addresses, or 0.0.0.0" if is_foreign else ""
             raise UnavailableError(
                 f"cannot listen on {address}: {zmq.strerror(error.errno or 0)}{hint}"
             ) from None
-        if current:
-            router.unbind(self._bound)
-        self._tcp, self._bound = (router, address or ""), router.get_string(zmq.LAST_ENDPOINT)
 
     def beat(self) -> None:
         """Shows each client that the event loop lives, and finds those that are gone or revoked."""
@@ -87,6 +91,21 @@ class Server:
             self._authenticator.stop()
         self._context.destroy(linger=0)
 
+    def _move(self, router: zmq.asyncio.Socket, address: str | None, patience: float = 0) -> None:
+        deadline = time.monotonic() + patience
+        while address:
+            try:
+                router.ipv6 = "[" in address
+                router.bind(address)
+                break
+            except zmq.ZMQError:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.005)
+        if self._address:
+            router.unbind(self._bound)
+        self._address, self._bound = address, router.get_string(zmq.LAST_ENDPOINT)
+
     def _curve_router(self) -> zmq.asyncio.Socket:
         key = self._keys.server()
         self._authenticator.configure_curve_callback(_DOMAIN, _Doorman(self._keys))
@@ -97,7 +116,9 @@ class Server:
         # Without these two, a CURVE server whose authenticator is not running lets anyone in.
         router.zap_domain = _DOMAIN.encode()
         router.zap_enforce_domain = True
-        router.heartbeat_ivl, router.heartbeat_timeout = _SILENCE_MS // 3, _SILENCE_MS
+        # TCP finds dead clients. ZeroMQ's heartbeats abort the process if a peer goes while its queue is full.
+        router.tcp_maxrt = _SILENCE_SECONDS * 1000
+        router.tcp_keepalive, router.tcp_keepalive_idle = 1, _SILENCE_SECONDS
         return router
 
     def _router(self, remote: bool) -> zmq.asyncio.Socket:
@@ -117,11 +138,7 @@ class Server:
             except ClwatchError as error:
                 self._refuse(peer, error)
             except OSError as error:
-                self._refuse(
-                    peer,
-                    UnavailableError(str(error)),
-                    again=True,
-                )
+                self._refuse(peer, UnavailableError(str(error)), again=True)
             except Exception as error:  # one client's message must never stop the others'
                 log.exception("handling a message")
                 self._refuse(peer, UnavailableError(f"internal error: {error!r}"))
@@ -181,18 +198,20 @@ class Server:
         # It may quote the client at any length, or a path that is not UTF-8.
         problem = Problem(printable(str(error)[:_REFUSAL_CHARACTERS]), error.exit_code)
         self._send(peer, m.Refused(problem, again))
+        self._drop(peer)
+
+    def _drop(self, peer: Peer) -> None:
         if session := self.sessions.pop(peer, None):
             session.close()
 
     def _send(self, peer: Peer, message: m.Message) -> None:
         """Never waits. A client whose queue is full has not read for minutes, and starts anew when it wakes."""
-        frame = codec.encode(message, compress=self._tcp is not None and peer[0] is self._tcp[0])
+        frame = codec.encode(message, compress=peer[0] is self._tcp)
         try:
             # With DONTWAIT the future is done at once.
             cast(asyncio.Future[None], peer[0].send_multipart((peer[1], frame), zmq.DONTWAIT)).result()
         except zmq.ZMQError:
-            if session := self.sessions.pop(peer, None):
-                session.close()
+            self._drop(peer)
 
 
 class _Authenticator(AsyncioAuthenticator):
@@ -212,6 +231,10 @@ class _Doorman:
         except Exception:
             log.exception("checking a key")
             return False
+
+
+def _port(address: str | None) -> str | None:
+    return address and address.rpartition(":")[2]
 
 
 def _revoked() -> UnavailableError:
