@@ -31,6 +31,7 @@ from stopwatch import (
     small_copy,
     timed,
     versus,
+    watching,
 )
 
 import clwatch
@@ -43,17 +44,6 @@ LIBRARIES = (
     "import gc; gc.disable(); import argparse, hashlib, msgpack, msgspec, os, pathlib, zmq; os._exit(0)"
 )
 CORES = len(os.sched_getaffinity(0))
-
-
-def watching(user: User, work: Path, source: Path, target: str) -> Path:
-    """Starts `clwatch watch`, waits for its first result, and gives the result's folder."""
-    user.start("watch", source, "-t", target, "--no-run", "-o", work / "out")
-    projects = work / "out/local" / source.parent.name / source.name
-    while not (folders := list(projects.glob("*/report.json"))):
-        time.sleep(0.05)
-    save(source, source.read_text(), folders[0].parent, complete)
-    rest(user)
-    return folders[0].parent
 
 
 def small(user: User, work: Path) -> None:

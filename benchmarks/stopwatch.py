@@ -80,6 +80,17 @@ def save(source: Path, text: str, folder: Path, *stages: Stage) -> list[float]:
     return [times[stage] for stage in stages]
 
 
+def watching(user: User, work: Path, source: Path, target: str, *, run: bool = False) -> Path:
+    """Starts `clwatch watch`, waits for its first result, and gives the result's folder."""
+    user.start("watch", source, "-t", target, *["--no-run"] * (not run), "-o", work / "out")
+    projects = work / "out/local" / source.parent.name / source.name
+    while not (folders := list(projects.glob("*/report.json"))):
+        time.sleep(0.05)
+    save(source, source.read_text(), folders[0].parent, complete)
+    rest(user)
+    return folders[0].parent
+
+
 def rest(user: User) -> None:
     """Until the daemon has nothing left to do, so that no side's work is in the other's time."""
     while (status := user.status())["running"] or status["queued"]:

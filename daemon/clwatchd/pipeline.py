@@ -5,7 +5,8 @@ import contextlib
 import itertools
 import logging
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, closing
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -17,10 +18,12 @@ from clwatch.protocol.settings import Timeouts
 from clwatchd import reports
 from clwatchd.builder import Lacking, Supply, failure
 from clwatchd.measurer import BINARY, Field
+from clwatchd.overlap import Overlap
 from clwatchd.plan import Baseline, Inputs, Job
 from clwatchd.scheduler import Ticket
 from clwatchd.store.cache import Result
 from clwatchd.store.history import Entry
+from clwatchd.workers.jobs import Measured
 from clwatchd.workshop import Bench
 
 log = logging.getLogger(__name__)
@@ -103,31 +106,38 @@ class Pipeline:
         self._recall(job)
         baseline = job.baseline
         against = await self._baseline(job, baseline, save) if baseline else self._previous
-        async with aclosing(self._stages(job, job.inputs, save)) as stages:
-            async for result in stages:
-                report = self._report(job, result, save, against)
-                if result.status == "partial":
-                    self._show(report)
-        if report.status == "error":
-            self._show(report)
-            self._read = result.read
-            return
-        if baseline and not against:
-            reason = f"{baseline.name} has no such program or variant, or it does not build there"
-            report = replace(report, missing=report.missing | {"baseline": reason})
-        report = await self._with_diffs(report, against)
-        entry = Entry(report, replace(job.inputs, files=job.inputs.relevant(result.read)), job.runs, job.data)
-        if job.runs and BINARY in report.files:
-            self._show(replace(report, status="partial"))
-            report = await self._measure(job, entry, against if baseline else self._previous_timed, save)
-            entry = replace(entry, report=report)
-        self._show(report)
+        measure = partial(self._measure, job, against if baseline else self._previous_timed, save)
+        is_apart = job.runs and job.inputs.recipe.target.kind != "cpu"  # a compile would skew a CPU's times
+        with closing(Overlap(self._show, self._blobs)) as overlap:
+            async with aclosing(self._stages(job, job.inputs, save)) as stages:
+                async for result in stages:
+                    report = self._report(job, result, save, against)
+                    if result.status == "partial":
+                        entry = Entry(report, job.inputs, job.runs, job.data)
+                        overlap.stage(report, partial(measure, entry) if is_apart else None)
+            if report.status == "error":
+                self._show(report)
+                self._read = result.read
+                return
+            if baseline and not against:
+                reason = f"{baseline.name} has no such program or variant, or it does not build there"
+                report = replace(report, missing=report.missing | {"baseline": reason})
+            report = await self._with_diffs(report, against, overlap)
+            inputs = replace(job.inputs, files=job.inputs.relevant(result.read))
+            entry = Entry(report, inputs, job.runs, job.data)
+            if job.runs and BINARY in report.files:
+                entry = replace(entry, report=await overlap.finish(report, partial(measure, entry)))
+                if entry.report.status == "error":
+                    self._previous_timed = None  # it may be the one that hung, and must not fail later saves
+        self._show(entry.report)
         self._read, self._previous = result.read, entry
         if entry.timed:
             self._ran = self._previous_timed = entry
         asyncio.get_running_loop().call_soon(self._remember, entry, save)  # after the report has gone out
 
-    async def _measure(self, job: Job, entry: Entry, previous: Entry | None, save: Save) -> Report:
+    async def _measure(
+        self, job: Job, previous: Entry | None, save: Save, entry: Entry
+    ) -> AsyncGenerator[Measured, None]:
         reference = await self._reference()
         for needed in filter(None, (entry, previous, reference)):
             await self._supply((*needed.inputs.files.values(), *needed.data.values()))
@@ -140,12 +150,7 @@ class Pipeline:
         findings = self._bench.measurer.measure(job, field, save.ticket, save.timeouts)
         async with aclosing(findings):
             async for found in findings:
-                report = reports.measured(entry.report, found, self._blobs)
-                if not found.final:
-                    self._show(report)
-        if report.status == "error":
-            self._previous_timed = None  # it may be the one that hung, and must not fail every later save
-        return report
+                yield found
 
     async def _baseline(self, job: Job, baseline: Baseline, save: Save) -> Entry | None:
         try:
@@ -180,12 +185,12 @@ class Pipeline:
             async for result in stages:
                 yield result
 
-    async def _with_diffs(self, report: Report, against: Entry | None) -> Report:
+    async def _with_diffs(self, report: Report, against: Entry | None, overlap: Overlap) -> Report:
         pairs = reports.changed_listings(report, against.report if against else None)
         if sum(self._blobs.size(new) for old, new in pairs.values() if old != new) < _DIFF_IN_THREAD_BYTES:
             made = reports.diffs(pairs, self._blobs)
         else:
-            self._show(replace(report, status="partial"))
+            overlap.stage(report, None)
             made = await asyncio.to_thread(reports.diffs, pairs, self._blobs)
         return replace(report, files=report.files | made)
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from clwatch.protocol.diff import listing_diff
 from clwatch.protocol.record import digest
 from clwatch.protocol.report import Diagnostic, Kernel, Report
+from clwatch.protocol.timing import Timing
 from clwatchd.plan import Job
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.cache import Result
@@ -67,6 +68,19 @@ def measured(report: Report, found: Measured, blobs: Blobs) -> Report:
         kernels=kernels,
         files={name: blobs.put(text) for name, text in found.files.items()} | report.files,
     )
+
+
+def with_listings(found: Measured, report: Report) -> Measured:
+    """For a measurement that began before the listings came."""
+
+    def listed(timing: Timing) -> Timing:
+        steps = (replace(step, listing=report.kernels[step.kernel].listing) for step in timing.steps)
+        return replace(timing, steps=tuple(steps))
+
+    timings = {
+        name: {label: listed(one) for label, one in its.items()} for name, its in found.timings.items()
+    }
+    return replace(found, timings=timings)
 
 
 def changed_listings(report: Report, previous: Report | None) -> dict[str, tuple[str, str]]:

@@ -38,6 +38,7 @@ def test_edited_ptx_runs_and_is_compared_with_its_original(user, tmp_path, gpu):
     timing = edited["kernels"]["k"]["timings"]["default"]
     assert [(one["found"], one["wanted"]) for one in timing["differences"]] == [("5778", "1334")]
     assert timing["ratio"]
+    assert timing["steps"][0]["listing"] == "kernels/k.isa"  # although it was timed before it was listed
 
     (saved,) = user.json("inspect", f"{edited['folder']}/program.bin")["results"]
     assert saved["kernels"]["k"]["code_sha256"] == edited["kernels"]["k"]["code_sha256"]

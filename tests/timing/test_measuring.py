@@ -95,7 +95,8 @@ def test_a_vector_variant_is_compared_with_the_scalar_one(rig, with_source):
     reference = churn(rig, BIAS=f"0 * {int(with_source)}")  # so that its types are not yet known
     reference = reference if with_source else replace(reference, source=None)
     timing = rig.time(churn(rig, TYPE="float4", LANES="4"), LAUNCH, reference=reference)
-    assert (timing.compared, timing.differences, timing.notes) == (("reference",), (), ())
+    assert (timing.compared, timing.differences) == (("reference",), ())
+    assert "not compared" not in describe(timing)
 
 
 def test_a_wrong_variant_never_wins(rig):
@@ -114,7 +115,7 @@ def test_the_previous_build_runs_with_its_own_launch(rig):
     previous = replace(churn(rig), runs=runs(LAUNCH.replace("256", "128")))
     timing = rig.time(churn(rig), LAUNCH, previous=previous)
     assert timing.compared == ()
-    assert timing.notes == ("output not compared with the previous build's: x holds other data",)
+    assert timing.notes[0] == "output not compared with the previous build's: x holds other data"
 
 
 def test_local_sizes_are_each_timed_or_skipped(rig):

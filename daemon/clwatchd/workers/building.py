@@ -80,9 +80,12 @@ def _early_builds(
 def _keeping(early: Built, built: Built) -> Built:
     """A kernel must not fall back to its old listing while the whole build has none for it yet."""
     ahead = {
-        name: kernel
+        # Once the whole build has a kernel's code, that may be timed, so its figures must be its own.
+        name: replace(own, listing=kernel.listing, instructions=kernel.instructions)
+        if own.code_sha256
+        else kernel
         for name, kernel in early.kernels.items()
-        if name in built.kernels and not built.kernels[name].listing
+        if (own := built.kernels.get(name)) and not own.listing
     }
     listings = {kernel.listing: early.files[kernel.listing] for kernel in ahead.values() if kernel.listing}
     return replace(built, kernels=built.kernels | ahead, files=listings | built.files)
