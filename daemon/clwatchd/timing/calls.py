@@ -53,6 +53,11 @@ class Call:
         return occupancy(chip, self.figures, math.prod(self.local_size), self._local_arguments)
 
     @property
+    def usual_occupancy(self) -> Occupancy | None:
+        """The kernel's own, which its figures lack until its listing has come."""
+        return occupancy(processor(self._bench.device), self.figures)
+
+    @property
     def _local_arguments(self) -> int:
         return sum(given.size for given in self.given.values() if isinstance(given, Local))
 

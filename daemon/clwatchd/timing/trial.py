@@ -166,7 +166,7 @@ class Trial:
 
 def _occupancy_note(call: Call) -> str | None:
     """The kernel's own figure stands beside the time, and rests on a size of group that may not be this one."""
-    found, usual = call.occupancy, call.figures.occupancy
+    found, usual = call.occupancy, call.usual_occupancy
     if not (found and usual) or found.waves == usual.waves:
         return None
     return f"as launched, in groups of {found.work_group}, {call.name} has occupancy {found.waves}/{found.max_waves}"
