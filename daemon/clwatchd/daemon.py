@@ -27,6 +27,7 @@ from clwatchd.project import Project
 from clwatchd.service import Supervisor
 from clwatchd.timing import turns
 from clwatchd.workers.pool import Crew
+from clwatchd.workers.process import CLEAN_UP
 from clwatchd.workshop import Workshop
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,8 @@ class Daemon:
             await self.served.stop_watching()
             await self._server.close()
             for task in asyncio.all_tasks() - {asyncio.current_task()}:
-                task.cancel()
+                if task.get_name() != CLEAN_UP:
+                    task.cancel()
             await self.workshop.close()
 
     def stop(self) -> None:

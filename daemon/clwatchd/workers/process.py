@@ -22,6 +22,8 @@ from clwatchd.workers.jobs import Failed, Order, Ready, Reply
 
 T = TypeVar("T", bound=Reply)
 
+CLEAN_UP = "clean up after a worker"
+"""The name of the tasks that must not be cancelled, or a process would be left unreaped."""
 _START_SECONDS = 60
 _LAST_WORDS_BYTES = 1500
 _REPLIES = msgspec.msgpack.Decoder(Reply)
@@ -129,7 +131,7 @@ class Worker:
             self._lifeline.close()
             if self._writer:
                 self._writer.transport.abort()
-            self._ending = asyncio.create_task(self._clean_up())
+            self._ending = asyncio.create_task(self._clean_up(), name=CLEAN_UP)
         return self._ending
 
     async def _clean_up(self) -> None:
@@ -141,7 +143,8 @@ class Worker:
         """None for a process that does not go, as when it is stuck in a GPU's driver."""
         if self._process:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._process.wait(), 2)
+                async with asyncio.timeout(2):  # `wait_for` would make another task, to be cancelled
+                    await self._process.wait()
         return self._process.returncode if self._process else None
 
     def _out_of_memory(self, words: str) -> Gave | None:
