@@ -1,9 +1,12 @@
 """`ssh://` through the system's ssh and a real sshd, which the test starts on loopback."""
 
+import contextlib
 import os
 import pwd
 import shutil
+import socket
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -126,6 +129,22 @@ def test_a_closed_port_and_a_talkative_shell_have_their_messages(laptop, tmp_pat
     (tmp_path / "chatty").chmod(0o755)
     laptop.own["CLWATCH_REMOTE"] = str(tmp_path / "chatty")
     assert "start-up file" in laptop.run("status", "--host", laptop.host, code=3).stderr
+
+
+def test_a_silent_box_is_given_up_on_unless_a_jump_host_may_be_asking_for_a_password(laptop):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        host = f"ssh://127.0.0.1:{silent.getsockname()[1]}"
+        status = laptop.start("status", "--host", host)
+        assert until(lambda: timeout_of(status)) == "-oConnectTimeout=5"
+        laptop.own["CLWATCH_SSH"] += " -o 'ProxyCommand=sleep 2'"
+        assert until(partial(timeout_of, laptop.start("status", "--host", host))) == "-oConnectTimeout=60"
+        status.says("timed out")
+
+
+def timeout_of(client):
+    with contextlib.suppress(psutil.Error):
+        words = (word for child in psutil.Process(client.pid).children() for word in child.cmdline())
+        return next((word for word in words if "ConnectTimeout" in word), None)
 
 
 def test_a_host_cannot_pass_options_to_ssh(laptop):

@@ -28,8 +28,9 @@ _OPTIONS = (
     # What someone has configured for logging in to the box would refuse our command, or write into the stream.
     *("RemoteCommand=none", "PermitLocalCommand=no", "ClearAllForwardings=yes"),
     "ControlMaster=no",  # ending a master would end the user's other sessions with it
-    "ConnectTimeout=60",  # this includes the time that a jump host takes to get its password
 )
+_PROXY = re.compile(rb"(?m)^proxy(jump|command) ")
+_CONNECT_SECONDS = {False: 5, True: 60}  # by whether there is a jump host, whose password prompt counts too
 _NOT_FOUND, _PIPE_CLOSED = 127, 141
 # Trying these again mends nothing, asks for the password anew, and may get the user locked out.
 _FINAL = re.compile("Permission denied|Host key verification failed|Too many authentication failures")
@@ -50,10 +51,11 @@ class Ssh:
             ssh = shlex.split(os.environ.get("CLWATCH_SSH", "")) or ["ssh"]
         except ValueError as error:
             raise UsageError(f"CLWATCH_SSH is not a command: {error}") from None
+        login = f"{parts['user'] or ''}{parts['box'] or parts['ip']}"
+        box = [*(("-p", parts["port"]) if parts["port"] else ()), login]
+        options = (*_OPTIONS, f"ConnectTimeout={_CONNECT_SECONDS[_has_proxy([*ssh, '-G', *box])]}")
         self._command = [
-            *(*ssh, "-T", *(f"-o{option}" for option in _OPTIONS)),
-            *(("-p", parts["port"]) if parts["port"] else ()),
-            f"{parts['user'] or ''}{parts['box'] or parts['ip']}",
+            *(*ssh, "-T", *(f"-o{option}" for option in options), *box),
             f"{shlex.quote(remote)} tunnel" if remote else _REMOTE_COMMAND,
         ]
         self._process: subprocess.Popen[bytes] | None = None
@@ -98,3 +100,11 @@ class Ssh:
             self._process.wait()
             self._errors.close()
             self._process = None
+
+
+def _has_proxy(ask: list[str]) -> bool:
+    try:
+        told = subprocess.run(ask, stdin=subprocess.DEVNULL, capture_output=True, timeout=2)
+    except (OSError, subprocess.TimeoutExpired):  # connecting will say what is wrong
+        return False
+    return bool(_PROXY.search(told.stdout))
