@@ -1,4 +1,4 @@
-"""The cases of speed.py that have no peer: every command, the API, a distant host, and large inputs."""
+"""The cases of speed.py that have no goal: every command, the API, a distant host, and large inputs."""
 
 import asyncio
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import corpus
+import peers
 import projects
 from stopwatch import EXAMPLES, User, alone, complete, edited, rest, save, small_copy, span, timed
 
@@ -112,7 +113,11 @@ def long_listing(user: User, work: Path) -> None:
         took = timed(lambda source=source: user.run("build", source, *AMD, "-o", work / "out"))
         shown = timed(lambda source=source: user.run("show", source, *AMD, cwd=work))
         lines = next(work.glob(f"out/*/*/{source.name}/*/kernels/k.isa")).read_text().count("\n")
-        alone(f"An edit to a listing of {lines} lines", f"`build` {span(took)}, `show` {span(shown)}")
+        bare = span(peers.bare_clang(source, work))
+        alone(
+            f"An edit to a listing of {lines} lines",
+            f"`build` {span(took)} (bare `clang -S` {bare}), `show` {span(shown)}",
+        )
 
 
 def ten_trees(user: User, work: Path) -> None:
