@@ -16,6 +16,12 @@ def everything(done, out):
     return b"".join((done.stdout.encode(), done.stderr.encode(), *files))
 
 
+def including(folder, header, value=1):
+    """Pasted together in the preprocessor, the path is hidden from whatever follows includes."""
+    parts = f"#define TEXT(x) #x\n#define PATH(a, b) TEXT(a/b)\n#include PATH(,{str(header)[1:]})\n"
+    return write(folder, {"k.cl": kernel(head=parts, value=value), "clwatch.toml": 'targets = ["spirv"]'})
+
+
 @pytest.fixture
 def private(tmp_path):
     """Compilers quote this line if they can read it."""
@@ -24,9 +30,7 @@ def private(tmp_path):
 
 @pytest.mark.parametrize("target", ["cpu", "gfx1100", "spirv"])
 def test_an_include_cannot_read_an_untracked_file(user, tmp_path, private, target):
-    # Pasted together in the preprocessor, the path is hidden from whatever follows includes.
-    parts = f"#define TEXT(x) #x\n#define PATH(a, b) TEXT(a/b)\n#include PATH(,{str(private)[1:]})\n"
-    done = user.run("build", write(tmp_path / "p", {"k.cl": kernel(head=parts)}), "-t", target, code=1)
+    done = user.run("build", including(tmp_path / "p", private), "-t", target, code=1)
     assert SECRET.encode() not in everything(done, tmp_path / "clwatch-out")
     assert "Permission denied" in done.stderr
 
@@ -39,17 +43,12 @@ def test_the_assembler_cannot_read_it(user, tmp_path, private, target):
     assert "incbin" in done.stderr
 
 
-@pytest.mark.parametrize("options", ["-include {}", "-MD -MF {}"])
+@pytest.mark.parametrize("options", ["-fsanitize-ignorelist={}", "-foptimization-record-file={}"])
 def test_an_option_can_neither_read_nor_write_it(user, tmp_path, private, options):
     folder = write(tmp_path / "p", {"k.cl": kernel()})
     done = user.run("build", folder, "-t", "spirv", f"--options={options.format(private)}", code=1)
     assert SECRET.encode() not in everything(done, tmp_path / "clwatch-out")
     assert "Permission denied" in done.stderr and SECRET in private.read_text()
-
-
-def including(folder, header):
-    options = f'targets = ["spirv"]\noptions = "-include {header}"\n'
-    return write(folder, {"k.cl": kernel(), "clwatch.toml": options})
 
 
 def test_a_toolchain_in_a_home_does_not_open_that_home(tmp_path):
@@ -67,7 +66,8 @@ def test_a_served_project_inside_the_toolchain_is_withheld_from_the_next_reload_
     with User(tmp_path / "home", LD_LIBRARY_PATH=str(tmp_path / "lib")) as user:
         daemon = user.serve("--config", tmp_path / "d.toml")
         assert SECRET in user.run("build", including(tmp_path / "p", header), cwd=tmp_path).stderr
-        write(tmp_path, {"d.toml": 'projects.blas.path = "lib/blas"', "p/k.cl": kernel(value=2)})
+        write(tmp_path, {"d.toml": 'projects.blas.path = "lib/blas"'})
+        including(tmp_path / "p", header, value=2)
         daemon.send_signal(signal.SIGHUP)
         daemon.says("reloaded")
         assert "Permission denied" in user.run("build", "p", cwd=tmp_path, code=1).stderr
