@@ -21,7 +21,7 @@ def locked(file: Path) -> Iterator[None]:
             os.truncate(file, 0)
     with contextlib.ExitStack() as held:
         try:
-            connection = held.enter_context(contextlib.closing(sqlite3.connect(file, _WAIT_SECONDS)))
+            connection = held.enter_context(contextlib.closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)))
             connection.executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE")
         except damage.FAILURES as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
