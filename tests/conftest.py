@@ -1,8 +1,12 @@
 import os
+import signal
 
 import pytest
 
 from support.user import User
+
+# A script's background job ignores Ctrl-C, and so would every command that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
