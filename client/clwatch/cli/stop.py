@@ -1,6 +1,5 @@
 import argparse
-import contextlib
-import os
+import ctypes
 import select
 
 from clwatch.cli import options
@@ -9,6 +8,7 @@ from clwatch.hosts.local import is_running
 from clwatch.protocol import messages as m
 
 EXAMPLE = ""
+_PIDFD_OPEN = 434  # the system call; conda's Pythons lack `os.pidfd_open`
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,5 +31,5 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _await_exit(pid: int) -> None:
     """The socket closes before the workers and the store do."""
-    with contextlib.suppress(OSError):
-        select.select([os.pidfd_open(pid)], [], [], 10)
+    if (process := ctypes.CDLL(None).syscall(_PIDFD_OPEN, pid, 0)) >= 0:
+        select.select([process], [], [], 10)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from ctypes import byref, c_bool, c_char_p, c_size_t, c_uint64
@@ -123,7 +124,7 @@ class Comgr:
 @contextmanager
 def _captured_stderr() -> Iterator[bytearray]:
     printed, real = bytearray(), os.dup(2)
-    with open(os.memfd_create("stderr"), "rb") as file:
+    with tempfile.TemporaryFile() as file:
         os.dup2(file.fileno(), 2)
         try:
             yield printed
