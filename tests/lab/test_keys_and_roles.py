@@ -25,7 +25,7 @@ def host_file(person):
     return person.home / "config_home/clwatch/hosts/box.toml"
 
 
-def submit(source, root="/work/blas", **fields):
+def submit(source, root="/home/ada/blas", **fields):
     snapshot = wire.snapshot({"a.cl": source}, root)
     return m.Submit(1, replace(snapshot, request=Request(targets=(TARGET,))), **fields)
 
@@ -140,13 +140,13 @@ def test_what_one_person_sends_is_invisible_to_another(box, guest):
         hers.send(submit(source, contents=(source,)))
         while not (update := hers.expect(m.Update)).project.settled:
             hers.send(m.Ack(update.sequence))
-        (revision,) = until(lambda: hers.ask(m.AskHistory("/work/blas"), m.History).revisions)
+        (revision,) = until(lambda: hers.ask(m.AskHistory("/home/ada/blas"), m.History).revisions)
         blobs = (sha256(source), revision.report.files["program.s"])
         assert len(hers.ask(m.Want(blobs), m.Pieces).pieces) == 2
 
         assert other.expect(m.Served).roots == tuple(map(str, box.projects.values()))
         assert [one.name for one in other.ask(m.AskStatus(), m.Status).projects] == ["blas", "fft"]
-        assert other.ask(m.AskHistory("/work/blas"), m.History) == m.History((), more=False)
+        assert other.ask(m.AskHistory("/home/ada/blas"), m.History) == m.History((), more=False)
         blobs += (sha256(b"never seen"),)
         assert other.ask(m.Want(blobs), m.Pieces) == m.Pieces((), gone=blobs)
     with Wire(eve, "box") as other:

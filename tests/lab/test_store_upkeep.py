@@ -77,7 +77,7 @@ def test_a_damaged_history_is_kept_with_its_blobs_until_the_user_removes_it(tmp_
 def test_flipped_bits_give_a_miss_or_the_truth(tmp_path, seed):
     chance, store = random.Random(seed), Store(tmp_path)
     built = [build(store, number) for number in range(3)]
-    truth = [revision.report for revision in store.history.revisions("/work/blas", (), None)]
+    truth = [revision.report for revision in store.history.revisions("/home/ada/blas", (), None)]
     store.close()
     for file in tmp_path.glob("*.sqlite"):
         data = bytearray(file.read_bytes())
@@ -89,12 +89,12 @@ def test_flipped_bits_give_a_miss_or_the_truth(tmp_path, seed):
     for inputs, blob in built:
         assert (found := store.cache.get(inputs)) is None or found.files == {"program.s": blob}
     kept = collect(store, 1 << 20)
-    for revision in store.history.revisions("/work/blas", (), None):
+    for revision in store.history.revisions("/home/ada/blas", (), None):
         assert revision.report in truth
         assert revision.report.files["program.s"] in kept
     inputs, blob = build(store, 9)
     assert store.cache.get(inputs).files == {"program.s": blob}
-    assert store.history.last("/work/blas", truth[0].slot).inputs == inputs
+    assert store.history.last("/home/ada/blas", truth[0].slot).inputs == inputs
     store.close()
 
 

@@ -28,7 +28,7 @@ def put(out, files, mirror=None, **fields):
     return result.folder
 
 
-def prune(out, root="/work/blas"):
+def prune(out, root="/home/ada/blas"):
     with contextlib.closing(Mirror(out)) as mirror:
         return mirror.prune("box", root, lambda slot, source: True)
 

@@ -65,7 +65,7 @@ def test_the_client_survives_and_stays_in_its_folder(tmp_path, capsys):
             continue
         if not talk or isinstance(message, m.Update):
             talk = Conversation("box", mirror, codec.encode, subscribe=True)
-            list(talk.handle(m.Served(("/work/blas",))))
+            list(talk.handle(m.Served(("/home/ada/blas",))))
         try:
             for event in talk.handle(message):
                 if isinstance(event, Outcome):

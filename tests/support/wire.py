@@ -70,13 +70,13 @@ def toy_daemon(folder):
     return daemon
 
 
-def snapshot(sources, root="/work/blas"):
+def snapshot(sources, root="/home/ada/blas"):
     programs = {name: Program("opencl", (name,), (name,)) for name in sources}
     files = {name: sha256(source) for name, source in sources.items()}
     return Snapshot(root, root.rpartition("/")[2], Request(targets=("toy",)), programs=programs, files=files)
 
 
-def report(files, program="a.cl", root="/work/blas", **fields):
+def report(files, program="a.cl", root="/home/ada/blas", **fields):
     """`files` gives each name's content."""
     plain = Report(
         1, "box", root.rpartition("/")[2], root, program, program, "0" * 64, "toy", {}, "toy", "", "ok", (), {},
@@ -106,20 +106,23 @@ def from_client(target="toy"):
     return [
         *(m.Hello("1"), m.Subscribe(), m.Ack(1), m.AskStatus(), m.AskTargets(), m.Want((blob,), 2)),
         *(m.Submit(1, plain, contents=(b"one two", b"three")), m.Submit(2, rich, ("c.cl",), ("c.cl",))),
-        *(m.Pieces((m.Piece(blob, 7, b"one two"),), ("1" * 64,)), m.AskHistory("/work/blas", ("a.cl",), 5)),
+        *(
+            m.Pieces((m.Piece(blob, 7, b"one two"),), ("1" * 64,)),
+            m.AskHistory("/home/ada/blas", ("a.cl",), 5),
+        ),
     ]
 
 
 def from_daemon():
     timing = Timing(1000, 9, "faster", (900, 1100), ratio=0.5, ratio_interval=(0.4, 0.6), launch="default")
     kernel = Kernel(4, 18, spill_bytes=0, change={"vector_registers": 1}, timings={"default": timing})
-    diagnostic = Diagnostic("/work/blas/a.cl", 1, 2, "warning", "unused")
+    diagnostic = Diagnostic("/home/ada/blas/a.cl", 1, 2, "warning", "unused")
     one = report(
         {"kernels/k.isa": b"isa"}, kernels={"k": kernel}, diagnostics=(diagnostic,), missing={"il": "none"}
     )
-    state = m.ProjectState("/work/blas", "blas", 1, 1, 1, True, "busy", (Problem("trouble"),))
+    state = m.ProjectState("/home/ada/blas", "blas", 1, 1, 1, True, "busy", (Problem("trouble"),))
     return [
-        *(m.Beat(), m.Served(("/work/blas",)), m.Want((sha256(b"isa"),)), m.Update(2, state, (one,))),
+        *(m.Beat(), m.Served(("/home/ada/blas",)), m.Want((sha256(b"isa"),)), m.Update(2, state, (one,))),
         *(
             m.Update(1, state, (one,), (one.slot,), (b"isa",)),
             m.Pieces((m.Piece(sha256(b"isa"), 3, b"isa"),)),
