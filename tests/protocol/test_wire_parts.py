@@ -54,9 +54,9 @@ def test_blobs_arrive_whole_in_bounded_pieces(seed, monkeypatch):
     sender, receiver, later, arrived = transfer.Sender(blobs.get), transfer.Receiver(100), list(blobs), {}
     while later or receiver.lacking:
         receiver.need(later.pop() for _ in range(min(len(later), chance.randint(1, 3))))
-        pieces = sender.answer(receiver.next_want())
+        pieces = sender.answer(want := receiver.next_want())
         assert receiver.next_want() is None
-        assert sum(len(piece.data) for piece in pieces.pieces) <= 16 * limits.CHUNKS
+        assert sum(len(piece.data) for piece in pieces.pieces) <= 16 * want.chunks <= 16 * limits.CHUNKS
         arrived |= receiver.receive(pieces)
     assert arrived == blobs
 

@@ -41,6 +41,13 @@ def churn(rig, **defines):
     return rig.build(CHURN, defines={"TYPE": "float", "LANES": "1", "WORK": "1", "BIAS": "0"} | defines)
 
 
+def other_notes(timing):
+    """On a GPU, LAUNCH's small groups also get a note on their occupancy."""
+    return tuple(
+        note for note in timing.notes if not note.startswith("as launched, in groups of 16, churn has")
+    )
+
+
 def test_a_first_timing_has_all_its_figures(rig):
     timing = rig.time(churn(rig), LAUNCH + 'bytes = "8 * global_x"\nflops = 1e6')
     assert (timing.verdict, timing.ratio, timing.cache, timing.compared) == ("first", None, "warm", ())
@@ -95,8 +102,7 @@ def test_a_vector_variant_is_compared_with_the_scalar_one(rig, with_source):
     reference = churn(rig, BIAS=f"0 * {int(with_source)}")  # so that its types are not yet known
     reference = reference if with_source else replace(reference, source=None)
     timing = rig.time(churn(rig, TYPE="float4", LANES="4"), LAUNCH, reference=reference)
-    assert (timing.compared, timing.differences) == (("reference",), ())
-    assert "not compared" not in describe(timing)
+    assert (timing.compared, timing.differences, other_notes(timing)) == (("reference",), (), ())
 
 
 def test_a_wrong_variant_never_wins(rig):
@@ -115,7 +121,7 @@ def test_the_previous_build_runs_with_its_own_launch(rig):
     previous = replace(churn(rig), runs=runs(LAUNCH.replace("256", "128")))
     timing = rig.time(churn(rig), LAUNCH, previous=previous)
     assert timing.compared == ()
-    assert timing.notes[0] == "output not compared with the previous build's: x holds other data"
+    assert other_notes(timing) == ("output not compared with the previous build's: x holds other data",)
 
 
 def test_local_sizes_are_each_timed_or_skipped(rig):
