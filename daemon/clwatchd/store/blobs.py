@@ -17,9 +17,8 @@ class Blobs:
     def __init__(self, folder: Path) -> None:
         self._folder = str(folder)
         self._present: set[str] = set()
-        self._failed: set[str] = (
-            set()
-        )  # when last read. Not removed, as the fault may pass and history needs them
+        self._failed: set[str] = set()
+        """When last read. Their files stay, as the fault may pass and history needs them."""
         self.written = 0
         """Bytes, since the last sweep."""
         self.crowded = False

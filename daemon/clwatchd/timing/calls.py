@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import pyopencl as cl
@@ -45,7 +46,7 @@ class Call:
         """Of the launch, but for the content of its buffers."""
         return self.global_size, self.local_size, tuple(self.given.values())
 
-    @property
+    @cached_property
     def occupancy(self) -> Occupancy | None:
         if not self.local_size:
             return None
