@@ -59,7 +59,7 @@ class Entrant:
 
         def learn() -> layouts.Type:
             with self._source() as unit:
-                if unit.language not in ("opencl", "clcpp"):
+                if not unit.is_source:
                     raise MisfitError(f"without OpenCL source {name} is unknown; give a built-in `type`")
                 return layouts.learn(name, named, unit.text, lambda text, n: self._probe(unit, text, n))
 
