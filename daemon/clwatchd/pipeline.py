@@ -16,6 +16,7 @@ from clwatch.protocol.record import Record
 from clwatch.protocol.report import Report
 from clwatch.protocol.settings import Timeouts
 from clwatchd import reports
+from clwatchd.as_launched import as_launched
 from clwatchd.builder import Lacking, Supply, failure
 from clwatchd.measurer import BINARY, Field
 from clwatchd.overlap import Overlap
@@ -196,6 +197,7 @@ class Pipeline:
 
     def _report(self, job: Job, result: Result, save: Save, against: Entry | None) -> Report:
         host = self._bench.workshop.config.name
+        result = as_launched(result, job.inputs.recipe, job.launches, self._blobs)
         return reports.built(job, result, host, save.project, against.report if against else None)
 
     def _show(self, report: Report) -> None:

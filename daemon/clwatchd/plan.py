@@ -70,6 +70,8 @@ class Job(Record):
     first_variant: Inputs | None
     """When this is another, and is run: a change to the first changes what its output must equal."""
     baseline: Baseline | None = None
+    launches: Runs = Runs()
+    """All that are configured, whether or not they are run."""
 
 
 @cache
@@ -142,7 +144,7 @@ def _variant_jobs(snapshot: Snapshot, name: str, offer: Offer, may_run: bool) ->
     folders = settings.search_path(program.sources, flags)
     files = snapshot.files if program.open_ended else {path: snapshot.files[path] for path in program.reads}
     runs, data = _runs(snapshot, name, offer, may_run)
-    first = None
+    first, launches = None, settings.runs_for(tables)
     for defines in _variants(name, flags):
         recipe = Recipe(
             target, program.language, program.sources, defines, flags.options, folders, program.open_ended
@@ -150,7 +152,7 @@ def _variant_jobs(snapshot: Snapshot, name: str, offer: Offer, may_run: bool) ->
         inputs = Inputs(recipe, snapshot.root, files)
         variant = {define: defines[define] for define in flags.varied}
         slot = Slot.of(name, offer.name, variant)
-        yield Job(slot, variant, offer.toolchain, inputs, runs, data, first if runs else None)
+        yield Job(slot, variant, offer.toolchain, inputs, runs, data, first if runs else None, None, launches)
         first = first or inputs
 
 

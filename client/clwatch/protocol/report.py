@@ -6,6 +6,7 @@ None means that the toolchain does not say. It is never written as 0.
 from typing import Literal
 
 from clwatch.protocol.analysis import Code, Occupancy
+from clwatch.protocol.base import Base
 from clwatch.protocol.record import Record, Sha256
 from clwatch.protocol.timing import Timing
 
@@ -49,6 +50,8 @@ class Kernel(Record):
     occupancy: Occupancy | None = None
     vectorized: bool | None = None
     vector_width: int | None = None
+    vector_share: float | None = None
+    """On a CPU, the fraction of its arithmetic instructions that work on several values."""
     wave_size: int | None = None
     required_work_group: tuple[int, int, int] | None = None
     max_work_group: int | None = None
@@ -109,6 +112,8 @@ class Report(Record):
     """All of them, the variant's among them."""
     baseline: str | None = None
     """The git revision or original program that changes and verdicts are against, if not the last save."""
+    base: Base | None = None
+    """None for a first build, and where the baseline lacks this one."""
     cached: bool = False
     """Whether the build came from the store. Timings never do."""
 

@@ -10,13 +10,14 @@ from clwatch.protocol.record import Record
 Verdict = Literal["first", "faster", "slower", "same", "unclear"]
 Stop = Literal["precision", "budget", "samples"]
 Against = Literal["previous", "reference", "expected"]
-Flag = Literal["no_change", "unrepeatable", "launch_changed", "busy", "throttled"]
+Flag = Literal["no_change", "unrepeatable", "newly_unrepeatable", "launch_changed", "busy", "throttled"]
 Label = TypeVar("Label")
 
 _AGAINST = {"previous": "the previous build's", "reference": "the reference's", "expected": "the expected"}
 _FLAGS = {
     "no_change": "changes no buffer: did it return early?",
     "unrepeatable": "output varies from run to run",
+    "newly_unrepeatable": "the earlier build's output did not vary",
     "launch_changed": "the launch changed too",
     "busy": "others kept the device busy",
     "throttled": "the GPU was throttling",
@@ -45,6 +46,14 @@ class Difference(Record):
         )
 
 
+class NotCompared(Record):
+    """A time or an output that should have been compared, and could not be."""
+
+    against: Against
+    what: Literal["time", "output"]
+    reason: str
+
+
 class StepTime(Record):
     kernel: str
     median_ns: int
@@ -55,6 +64,9 @@ class StepTime(Record):
     """Which of the report's files is the code that ran."""
     occupancy: Occupancy | None = None
     """With this local size and these `local` arguments."""
+    vector_width: int | None = None
+    vector_share: float | None = None
+    """As a kernel's, but of the code that ran: a CPU's driver compiles anew for each local size."""
 
 
 class Timing(Record):
@@ -82,6 +94,9 @@ class Timing(Record):
     compared: tuple[Against, ...] = ()
     """What the output was compared with. It agrees unless `differences` says otherwise."""
     differences: tuple[Difference, ...] = ()
+    not_compared: tuple[NotCompared, ...] = ()
+    repeatable: bool | None = None
+    """Whether its runs wrote the same output, within the tolerance. None if that was not checked."""
     flags: tuple[Flag, ...] = ()
     notes: tuple[str, ...] = ()
     """Why a comparison could not be made, or that this launch's occupancy is not the kernel's usual one."""
