@@ -52,6 +52,11 @@ class NotCompared(Record):
     against: Against
     what: Literal["time", "output"]
     reason: str
+    both_ran: bool = False
+    """False where the other build has no such launch, or does not run."""
+
+    def __str__(self) -> str:
+        return f"{self.what} not compared with {_AGAINST[self.against]}: {self.reason}"
 
 
 class StepTime(Record):
