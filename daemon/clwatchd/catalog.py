@@ -6,9 +6,12 @@ import sys
 import time
 from collections.abc import Callable
 
+from msgspec.structs import force_setattr, replace
+
 from clwatch.protocol.errors import UnavailableError, UsageError, suggest
-from clwatch.protocol.record import Record
+from clwatch.protocol.record import Record, digest
 from clwatch.protocol.target import Target
+from clwatch.protocol.variables import encoded_driver_variables
 from clwatchd import backends, toolchain
 from clwatchd.backends.interface import Toolchain
 from clwatchd.owners import LOCAL
@@ -108,6 +111,8 @@ class Catalog:
 
     def _note(self, one: Toolchain, ready: Ready) -> None:
         """Every new worker tells what it found, so an upgraded driver never answers under its old name."""
+        # Daemons with different variables share one store. In place, as jobs are checked against their worker's.
+        force_setattr(ready, "targets", tuple(map(_with_variables, ready.targets)))
         known, self._targets[one] = self._targets.get(one), ready.targets
         if known and known != ready.targets:
             self._pool.retire(one)
@@ -162,3 +167,7 @@ class Catalog:
                 process.kill()
             self.activity, self._fetch_again_at = "", time.monotonic() + _ASK_AGAIN_SECONDS
             self.on_activity()
+
+
+def _with_variables(target: Target) -> Target:
+    return replace(target, identity=digest(target.identity, encoded_driver_variables()))

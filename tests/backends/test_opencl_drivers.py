@@ -76,15 +76,6 @@ def test_an_unknown_driver_gives_binary_log_and_signature_and_explains_the_rest(
             assert b"k.x" in worker.build("cpu", {"k.x": text}, language=language).files["build.log"]
 
 
-def test_settings_that_shape_the_code_are_in_the_identity(tmp_path, monkeypatch):
-    identities = []
-    for name in ("UNRELATED", "POCL_CACHE_DIR", "POCL_WORK_GROUP_METHOD"):
-        monkeypatch.setenv(name, "loops")
-        with Worker(opencl.locate()[-1], tmp_path) as worker:
-            identities.append(worker.targets["cpu"].identity)
-    assert identities[0] == identities[1] != identities[2]
-
-
 def device(name, vendor_id, extensions="", kind=cl.device_type.GPU, **answers):
     """Stands in for hardware that the tests do not have."""
     known = {getattr(cl.device_info, question): answer for question, answer in answers.items()}

@@ -11,13 +11,9 @@ import platformdirs
 from clwatch.protocol import names
 from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.record import digest
+from clwatch.protocol.variables import encoded_driver_variables
 from clwatch.protocol.version import RELEASE
 
-# These decide which drivers, devices and store a daemon sees, so each setting of them has its own daemon.
-_ENVIRONMENT = (
-    *("OCL_ICD_", "POCL_", "CUDA_", "ROCM_PATH", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
-    *("LD_LIBRARY_PATH", "XDG_STATE_HOME", "XDG_DATA_HOME"),
-)
 _LONGEST_SOCKET_PATH = 107
 _open_folders: dict[tuple[Path, int], int] = {}
 
@@ -42,8 +38,8 @@ def local_socket() -> Path:
         raise UnavailableError(f"cannot use {folder}: {error.strerror}; set XDG_RUNTIME_DIR") from None
     if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.getuid() or info.st_mode & 0o077:
         raise UnavailableError(f"{folder} must be a folder of your own with mode 700; mend or remove it")
-    environment = {name: value for name, value in os.environ.items() if name.startswith(_ENVIRONMENT)}
-    return folder / f"{digest(RELEASE, environment)[:12]}.sock"
+    stores = [os.fsencode(path) for path in (platformdirs.user_state_dir(), platformdirs.user_data_dir())]
+    return folder / f"{digest(RELEASE, encoded_driver_variables(), stores)[:12]}.sock"
 
 
 def short_path(socket: Path) -> str:

@@ -1,7 +1,6 @@
 """Names a driver's devices as targets, alike in every process and after every reboot."""
 
 import ctypes
-import os
 import re
 from collections import Counter
 from typing import Any, Literal
@@ -13,17 +12,6 @@ from clwatch.protocol.target import Target
 from clwatchd.backends.opencl.queries import loader
 
 _VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
-# The variables through which drivers and their compilers take settings.
-_SETTINGS = (
-    *("POCL_", "AMD_", "GPU_", "HSA_", "ROC_", "IGC_", "NEO", "OverrideDefaultFP64Settings"),
-    *("CL_CONFIG_", "RUSTICL_", "CUDA_FORCE_", "CUDA_DISABLE_", "__NV_", "OCL_SET_", "OCL_STUB_"),
-)
-
-
-def settings() -> dict[str, str]:
-    """What in the environment can change a driver's output."""
-    chosen = {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
-    return {name: value for name, value in chosen.items() if "CACHE" not in name}
 
 
 def targets(devices: list[cl.Device], identity: str, remark: str = "") -> list[Target]:

@@ -38,10 +38,9 @@ class Driver:
         self, toolchain: Toolchain, scratch: Path, environment: dict[str, str] | None = None
     ) -> None:
         self._vendor = vendor_of(toolchain.location)
-        settings = devices.settings()
         os.environ.update(self._vendor.ENVIRONMENT | (environment or {}))
         found = _devices(toolchain.location, scratch)
-        identity = digest(file_identity(toolchain.location), settings, self._vendor.identity())
+        identity = digest(file_identity(toolchain.location), self._vendor.identity())
         self._targets = devices.targets(found, identity, " (embedded)" * (toolchain.origin == "embedded"))
         self._devices = {target.name: device for target, device in zip(self._targets, found, strict=True)}
         self._contexts: dict[str, cl.Context] = {}
