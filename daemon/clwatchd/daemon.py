@@ -112,7 +112,7 @@ class Daemon:
         """What can fail comes first, so that a bad configuration changes nothing."""
         bench = self.workshop.bench
         folders = {folder: bench(owners.LOCAL) for folder in served.own_folders(list(self._options.folders))}
-        folders |= {served.listed_folder(*listed): bench(owners.SHARED) for listed in config.projects.items()}
+        folders |= {served.ListedFolder(*listed): bench(owners.SHARED) for listed in config.projects.items()}
         for root, count in Counter(folder.root for folder in folders).items():
             if count > 1:
                 raise UsageError(f"{root} is the project of several of the folders to watch; list it once")

@@ -1,7 +1,7 @@
 """The folders that the daemon itself watches."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -22,15 +22,15 @@ def own_folders(folders: list[Path]) -> list[sources.Project]:
     return [sources.Project(root, request) for root, request in select(folders, Request()).items()]
 
 
-def listed_folder(name: str, table: ProjectTable) -> sources.Project:
-    """One in the configuration is shown to others, so nothing outside what that lists is read."""
-    reason = f"outside the project's folder; the administrator can add to `projects.{name}.readable`"
-    fence = Fence.around((table.path, *table.readable), reason)
-    folder = fence.folders[0]
-    root = sources.project_root(folder, fence)
-    return sources.Project(
-        root, Request(paths=(folder.relative_to(root).as_posix(),)), lambda *_: fence, name
-    )
+class ListedFolder(sources.Project):
+    """One in the configuration is shown to others, so nothing outside what that lists is read or served."""
+
+    def __init__(self, name: str, table: ProjectTable) -> None:
+        reason = f"outside the project's folder; the administrator can add to `projects.{name}.readable`"
+        self.listed = fence = Fence.around((table.path, *table.readable), reason)
+        folder = fence.folders[0]
+        root = sources.project_root(folder, fence)
+        super().__init__(root, Request(paths=(folder.relative_to(root).as_posix(),)), lambda *_: fence, name)
 
 
 class Served:
@@ -45,11 +45,13 @@ class Served:
         """For each root, the name that an invite must give to read it."""
 
     async def watch(self, tops: dict[sources.Project, Bench]) -> None:
-        """Replaces the list. A project that stays on it keeps its results and its readers."""
+        """Replaces the list. A project that stays on it keeps its results, unless it may now read less."""
         await self.stop_watching()
+        fences = {root: self.fence(root) for root in self.projects}
         self._tops = tops
         for root, project in list(self.projects.items()):
-            if not (its := self._top_of(root)) or tops[its] is not project.bench:
+            its = self._top_of(root)
+            if not its or tops[its] is not project.bench or _is_narrower(self.fence(root), fences[root]):
                 self.projects.pop(root).close()
                 del self._sources[root]
         for top, bench in tops.items():
@@ -65,6 +67,21 @@ class Served:
         if self._watcher:
             await asyncio.to_thread(self._watcher.close)
             self._watcher = None
+
+    def fence(self, root: str) -> Fence | None:
+        top = self._top_of(root)
+        return top.listed if isinstance(top, ListedFolder) else None
+
+    def admits(self, root: str, files: Mapping[str, str]) -> bool:
+        """Whether an earlier build of a project may be shown, given its files' names and hashes.
+
+        A file outside the fence does no harm if today's snapshot has the same in its place: the `#error`
+        line that stands for it.
+        """
+        if not (fence := self.fence(root)):
+            return True
+        today = self.projects[root].snapshot.files if root in self.projects else {}
+        return all(today.get(name) == blob or fence.admits(Path(root, name)) for name, blob in files.items())
 
     def _take(self, source: sources.Project, snapshot: Snapshot) -> None:
         for project in (source, *source.nested()):
@@ -91,3 +108,7 @@ class Served:
     def _top_of(self, root: str) -> sources.Project | None:
         around = (top for top in self._tops if Path(root).is_relative_to(top.root))
         return max(around, key=lambda top: len(top.root.parts), default=None)
+
+
+def _is_narrower(new: Fence | None, old: Fence | None) -> bool:
+    return bool(new and not (old and all(map(new.admits, old.folders))))

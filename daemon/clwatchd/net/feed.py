@@ -49,6 +49,9 @@ class Feed:
         project.listeners.discard(self._hear)
         del self._followed[project]
         self._stirred.pop(project, None)
+        for holder, blobs in self._unacknowledged.values():
+            if holder is project:
+                blobs.clear()
 
     def acknowledge(self, sequence: int) -> None:
         self._unacknowledged = {

@@ -13,6 +13,7 @@ from clwatch.protocol import delta, limits
 from clwatch.protocol import messages as m
 from clwatch.protocol.codec import ProtocolError
 from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
+from clwatch.protocol.history import Revision
 from clwatch.protocol.snapshot import Problem
 from clwatch.protocol.transfer import Receiver, Sender
 from clwatch.protocol.version import RELEASE
@@ -21,7 +22,6 @@ from clwatchd.net.feed import Feed
 from clwatchd.net.keys import Person
 from clwatchd.project import Project
 from clwatchd.served import Served
-from clwatchd.store.blobs import Blobs
 from clwatchd.workshop import Workshop
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,10 @@ class Session:
         self._sender = Sender(self._blob)
         self._receiver = Receiver(limits.DATA_BYTES)
         self._arrivals: dict[str, asyncio.Event] = {}
-        self._recalled: tuple[Blobs, set[str]] = (self._bench.store.blobs, set())
+        self._recalled: set[str] = set()
+        """The files that the last page of history named."""
+        self._recalled_from: Project | None = None
+        """The watched project that it was of, or None for the person's own."""
         self._answering: asyncio.Task[None] | None = None
         role = person.role if person else "owner"
         send(m.Welcome(host.workshop.config.name, RELEASE, host.epoch, role))
@@ -88,9 +91,12 @@ class Session:
                 raise ProtocolError(f"{type(message).__name__} came out of turn")
 
     def follow_served(self, always: bool = False) -> None:
+        readable, followed = self._readable(), self._feed.projects
+        self._sender = Sender(self._blob)  # the old one may be part way through a file that is withdrawn
+        if self._recalled_from and self._recalled_from not in readable:
+            self._recalled.clear()
         if self._subscribed is None:
             return
-        readable, followed = self._readable(), self._feed.projects
         for project in set(followed) - {*readable, *self.pushed.values()}:
             self._feed.drop(project)
         for project in (project for project in readable if project not in followed):
@@ -168,18 +174,15 @@ class Session:
             if (content := project.bench.store.blobs.get(blob)) is None:
                 self._feed.lose(project, blob)
             return content
-        blobs, recalled = self._recalled
-        return blobs.get(blob) if blob in recalled else None
+        bench = self._recalled_from.bench if self._recalled_from else self._bench
+        return bench.store.blobs.get(blob) if blob in self._recalled else None
 
     def _history(self, ask: m.AskHistory) -> m.History:
         """The person's own, or else that of a watched project which they may read."""
-        benches = [
-            self._bench,
-            *(project.bench for project in self._readable() if project.snapshot.root == ask.root),
-        ]
+        watched = (project for project in self._readable() if project.snapshot.root == ask.root)
         page, size = [], 0
-        for bench in benches:
-            revisions = bench.store.history.revisions(ask.root, ask.programs, ask.before)
+        for project in (None, *watched):
+            revisions = self._revisions(ask, project)
             for revision in revisions:
                 page.append(revision)
                 if (size := size + len(msgspec.msgpack.encode(revision))) > limits.CHUNK_BYTES:
@@ -187,8 +190,16 @@ class Session:
             if page:
                 break
         named = (itertools.chain(one.sources.values(), one.report.files.values()) for one in page)
-        self._recalled = (bench.store.blobs, set(itertools.chain.from_iterable(named)))
+        self._recalled, self._recalled_from = set(itertools.chain.from_iterable(named)), project
         return m.History(tuple(page), more=next(revisions, None) is not None)
+
+    def _revisions(self, ask: m.AskHistory, watched: Project | None) -> Iterator[Revision]:
+        served, bench = self._host.served, watched.bench if watched else self._bench
+        for revision in bench.store.history.revisions(ask.root, ask.programs, ask.before):
+            if not (watched and served.fence(ask.root)):
+                yield revision
+            elif served.admits(ask.root, revision.sources):
+                yield _without_other_builds(revision)
 
     async def _answer(self, find: Callable[[], Awaitable[m.Answer]]) -> None:
         with self._refusing():
@@ -225,3 +236,11 @@ class Session:
         except Exception as error:  # a fault of ours must not leave the client waiting
             log.exception("answering a client")
             self.refuse(UnavailableError(f"internal error: {error!r}"))
+
+
+def _without_other_builds(revision: Revision) -> Revision:
+    """Diffs and stale listings quote an earlier build, and nothing records what that one read."""
+    report = revision.report
+    own = (name for name in report.files if not name.endswith(".diff") and name not in report.stale)
+    report = msgspec.structs.replace(report, files={name: report.files[name] for name in own}, stale=())
+    return msgspec.structs.replace(revision, report=report)
