@@ -15,8 +15,10 @@ from clwatch.hosts.peer import Peer
 from clwatch.hosts.route import route
 from clwatch.mirror.sink import Memory, Sink
 from clwatch.protocol.errors import UsageError
+from clwatch.protocol.record import digest
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request
 from clwatch.protocol.snapshot import Problem, Snapshot
+from clwatch.protocol.variables import encoded_driver_variables
 from clwatch.results import Event, Outcome, Sent
 from clwatch.sources import git
 from clwatch.sources.files import Disk, Fence
@@ -37,11 +39,13 @@ class Client:
     def __init__(self, out: Path | None, *, once: bool) -> None:
         """With no `out`, results stay in memory."""
         self._once = once
+        self._settings = _settings(Request())
+        self._variables = encoded_driver_variables()
         self._sink: Sink = Memory()
         if out:
             from clwatch.mirror.folder import Mirror
 
-            self._sink = Mirror(out)
+            self._sink = Mirror(out, self._settings_on)
         self.peers: dict[str, Peer] = {}
         self._hosts: tuple[str, ...] = ()
         self._include: tuple[str, ...] = ()
@@ -111,8 +115,12 @@ class Client:
 
     def _aim(self, request: Request, hosts: Sequence[str]) -> None:
         self._hosts, self._include = tuple(dict.fromkeys(hosts)), request.flags.include
+        self._settings = _settings(request)
         for host in self._hosts:
             self._peer(host)
+
+    def _settings_on(self, host: str) -> str:
+        return digest(self._settings, host == LOCAL and self._variables)
 
     def _follow(self, projects: list[Project]) -> None:
         if self._once:
@@ -163,3 +171,13 @@ class Client:
         if not repository or Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(repository):
             repository = root  # some keep their dotfiles in git, beside their keys
         return Fence.around((root, repository, *self._include), _OUTSIDE)
+
+
+def _settings(request: Request) -> str:
+    """Equal for two clients that may share a result. Paths and targets only choose which results there are."""
+    folders = [ascii(os.path.realpath(folder)) for folder in request.flags.include]
+    kernels = tuple(sorted(set(request.kernels)))
+    shaping = replace(
+        request, paths=(), targets=(), kernels=kernels, flags=replace(request.flags, include=())
+    )
+    return digest(shaping, folders)

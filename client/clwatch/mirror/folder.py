@@ -14,7 +14,8 @@ from typing import TypeVar
 import msgspec
 
 from clwatch.mirror import files, plan
-from clwatch.mirror.ledger import Damaged, Ledger, Written
+from clwatch.mirror.holds import Holds
+from clwatch.mirror.ledger import Damaged, Entry, Ledger, Written
 from clwatch.mirror.lock import locked
 from clwatch.mirror.plan import REPORT
 from clwatch.mirror.sink import Doomed
@@ -28,37 +29,46 @@ T = TypeVar("T")
 
 
 class Mirror:
-    def __init__(self, out: Path) -> None:
-        self._out = out.absolute()
+    def __init__(self, out: Path, settings: Callable[[str], str] = lambda host: sha256(b"")) -> None:
+        """`settings` gives a hash of all that makes this client's results on a host differ from another's."""
+        self._out, self._settings = out.absolute(), settings
         self._own, self._hosts = self._out / MIRROR_FOLDER, self._out / MIRRORED_HOSTS
         self._incoming = f"{self._own}/incoming"
         self._ledger: Ledger | None = None
+        self._holds: Holds | None = None
+        self._has_warned = False
 
     def apply(
         self, reports: Sequence[Report], contents: Mapping[str, bytes]
     ) -> tuple[list[Result], set[str]]:
         for report in reports:
             plan.check_names(report.files)
-        return self._in_turn(lambda ledger: self._apply(ledger, reports, contents))
+        return self._in_turn(lambda ledger, holds: self._apply(ledger, holds, reports, contents))
 
     def prune(self, host: str, root: str, doomed: Doomed) -> list[Slot]:
         if not self._own.exists():
             return []
-        return self._in_turn(lambda ledger: self._prune(ledger, host, root, doomed))
+        return self._in_turn(lambda ledger, holds: self._prune(ledger, holds, host, root, doomed))
 
     def close(self) -> None:
-        if self._ledger:
-            self._ledger.close()
-            self._ledger = None
+        for one in (self._ledger, self._holds):
+            if one:
+                one.close()
+        self._ledger = self._holds = None
 
     def _apply(
-        self, ledger: Ledger, reports: Sequence[Report], contents: Mapping[str, bytes]
+        self, ledger: Ledger, holds: Holds, reports: Sequence[Report], contents: Mapping[str, bytes]
     ) -> tuple[list[Result], set[str]]:
         results, lacking, pending = [], set(), []
+        taken: dict[str, str] = {}
         with ledger.transaction():
             homes = {host: self._host_folder(ledger, host) for host in {report.host for report in reports}}
+            settings = {host: self._settings(host) for host in homes}
             for report in reports:
-                folder, text = self._result_folder(ledger, homes[report.host], report), _text(report)
+                usual = self._result_folder(ledger, homes[report.host], report)
+                folder = self._free_folder(ledger, holds, usual, settings[report.host])
+                taken[folder] = settings[report.host]
+                text = _text(report)
                 wanted, ours = report.files | {REPORT: sha256(text)}, ledger.written(folder)
                 found = files.Files(f"{self._out}/{folder}", {*wanted, *ours})
                 steps = plan.steps(wanted, ours, found.hashes)
@@ -70,6 +80,7 @@ class Mirror:
                     ledger.note(folder, report, meanwhile)
                 new = {name: text if name == REPORT else contents[wanted[name]] for name in steps.write}
                 pending.append((report, folder, found, steps, new, meanwhile, _joined({}, wanted)))
+        holds.take(taken)
         with ledger.transaction():
             for report, folder, found, steps, new, meanwhile, at_last in pending:
                 found.change(steps, new, self._incoming)
@@ -77,30 +88,69 @@ class Mirror:
                     ledger.note(folder, report, at_last)
         return results, lacking
 
-    def _prune(self, ledger: Ledger, host: str, root: str, doomed: Doomed) -> list[Slot]:
-        gone = []
-        with ledger.transaction():
-            for folder, entry in ledger.results(host, root).items():
-                if doomed(entry.slot, entry.source):
-                    found = files.Files(f"{self._out}/{folder}", entry.written)
-                    found.change(plan.steps({}, entry.written, found.hashes), {}, self._incoming)
-                    self._remove_if_empty(self._out / folder)
-                    ledger.forget(folder)
-                    gone.append(entry.slot)
-        return gone
+    def _free_folder(self, ledger: Ledger, holds: Holds, usual: str, settings: str) -> str:
+        """The usual one, unless a live client with other settings has it. A client keeps the one that it got."""
+        if usual in holds.own:
+            return usual
+        if (beside := plan.beside(usual, settings)) in holds.own:
+            return beside
+        if holds.others_settings(usual) - {settings}:
+            self._warn(usual, beside)
+            return beside
+        for folder, entry in ledger.starting_with(plan.beside(usual, "")).items():
+            if not holds.others_settings(folder):  # left by a client that has ended, and now out of date
+                self._remove(ledger, folder, entry)
+        return usual
 
-    def _in_turn(self, work: Callable[[Ledger], T]) -> T:
+    def _warn(self, usual: str, beside: str) -> None:
+        if not self._has_warned:
+            import logging  # a quick build has no other use for it
+
+            self._has_warned = True
+            logging.getLogger(__name__).warning(
+                "a clwatch with other settings is running, so results that both make go to folders "
+                "ending in %s, such as %s",
+                beside.removeprefix(usual),
+                self._out / beside,
+            )
+
+    def _prune(self, ledger: Ledger, holds: Holds, host: str, root: str, doomed: Doomed) -> list[Slot]:
+        """A result that several live clients use is removed by the last to let go of it."""
+        with ledger.transaction():
+            found = ledger.results(host, root).items()
+            unwanted = {folder: entry for folder, entry in found if doomed(entry.slot, entry.source)}
+            gone = dict.fromkeys(entry.slot for folder, entry in unwanted.items() if folder in holds.own)
+            for folder, entry in unwanted.items():
+                if not holds.others_settings(folder):
+                    self._remove(ledger, folder, entry)
+                    gone[entry.slot] = None
+        holds.release(set(unwanted))
+        return list(gone)
+
+    def _remove(self, ledger: Ledger, folder: str, entry: Entry) -> None:
+        found = files.Files(f"{self._out}/{folder}", entry.written)
+        found.change(plan.steps({}, entry.written, found.hashes), {}, self._incoming)
+        self._remove_if_empty(self._out / folder)
+        ledger.forget(folder)
+
+    def _in_turn(self, work: Callable[[Ledger, Holds], T]) -> T:
         if not (self._ledger and self._ledger.is_in_place):
             self._own.mkdir(parents=True, exist_ok=True)
         with locked(self._own / "lock"):
+            if not (self._holds and self._holds.is_in_place):
+                self.close()
+                self._holds = Holds(self._own / "clients")
+            self._holds.begin_turn()
             try:
-                return work(self._open())
+                return work(self._open(), self._holds)
             except Damaged:
-                return work(self._open())
+                return work(self._open(), self._holds)
 
     def _open(self) -> Ledger:
         if not (self._ledger and self._ledger.is_in_place):
-            self.close()
+            if self._ledger:
+                self._ledger.close()
+                self._ledger = None
             os.makedirs(self._incoming, exist_ok=True)
             files.clear(self._incoming)
             if not self._hosts.exists():
@@ -134,7 +184,8 @@ class Mirror:
                 plan.check_names(report.files)
             except (OSError, ValueError, ProtocolError):
                 continue
-            parts = file.parent.relative_to(self._out).parts
+            folder = file.parent.relative_to(self._out).as_posix()
+            parts = plan.usual(folder).split("/")
             levels = [(report.host, report.host), *plan.levels(report)]
             if len(parts) == len(levels) and all(
                 part in plan.choices(name, identity)
@@ -142,7 +193,7 @@ class Mirror:
                 for depth, (part, (identity, name)) in enumerate(zip(parts, levels, strict=True))
             ):
                 written = report.files | {REPORT: sha256(_text(report))}
-                ledger.note("/".join(parts), report, _joined({}, written))
+                ledger.note(folder, report, _joined({}, written))
 
     def _remove_if_empty(self, home: Path) -> None:
         for path in (home, *itertools.takewhile(lambda parent: parent != self._out, home.parents)):

@@ -127,6 +127,14 @@ class Ledger:
         )
         return {folder: _decoded(entry) for folder, entry in rows.fetchall()}
 
+    def starting_with(self, prefix: str) -> dict[str, Entry]:
+        """By folder."""
+        rows = self._database.execute(
+            "SELECT folder, entry FROM results WHERE folder > ? AND folder < ?",
+            (prefix, prefix + "\U0010ffff"),
+        )
+        return {folder: _decoded(entry) for folder, entry in rows.fetchall()}
+
     def forget(self, folder: str) -> None:
         self._database.execute("DELETE FROM results WHERE folder = ?", (folder,))
 

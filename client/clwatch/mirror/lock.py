@@ -19,14 +19,30 @@ def locked(file: Path) -> Iterator[None]:
     with contextlib.suppress(FileNotFoundError):
         if file.stat().st_size:
             os.truncate(file, 0)
-    with contextlib.ExitStack() as held:
+    with contextlib.closing(take(file, _WAIT_SECONDS)):
+        yield
+
+
+def take(file: Path, seconds: float = 0) -> sqlite3.Connection:
+    """The lock is held until the connection is closed."""
+    with contextlib.ExitStack() as undo:
         try:
-            connection = held.enter_context(contextlib.closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)))
+            connection = sqlite3.connect(file, timeout=seconds, check_same_thread=False)
+            undo.callback(connection.close)
             connection.executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE")
         except damage.FAILURES as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-                raise OSError(
-                    f"another clwatch has held {file} for {_WAIT_SECONDS} s; if it is stopped, resume or end it"
+                raise TimeoutError(
+                    f"another clwatch has held {file} for {seconds} s; if it is stopped, resume or end it"
                 ) from None
             raise OSError(f"{file}: {error}") from None
-        yield
+        undo.pop_all()
+    return connection
+
+
+def is_taken(file: Path) -> bool:
+    try:
+        take(file).close()
+    except OSError as error:
+        return isinstance(error, TimeoutError)
+    return False

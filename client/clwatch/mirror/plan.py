@@ -1,5 +1,6 @@
 """Where a result goes, what to do to its folder, and which results to remove. Pure."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 
 from clwatch.mirror.sink import Doomed
@@ -11,6 +12,7 @@ from clwatch.protocol.settings import Request
 
 REPORT = "report.json"
 NOT_A_FILE = "not a file"
+_BESIDE = "~other-"
 _DEEPEST = 24  # folders for one program's name, so that no path outgrows PATH_MAX
 
 
@@ -36,8 +38,19 @@ def levels(report: Report) -> list[tuple[str, str]]:
 
 def choices(name: str, identity: str) -> Iterator[str]:
     """Safe names for a folder, the best first."""
-    yield names.escaped(name)
+    if usual(plain := names.escaped(name)) == plain:
+        yield plain
     yield names.hashed(name, identity)
+
+
+def beside(folder: str, settings: str) -> str:
+    """For a client whose settings differ from those of the live one that has `folder`."""
+    return f"{folder}{_BESIDE}{settings[:8]}"
+
+
+def usual(folder: str) -> str:
+    """The folder that this one is beside, or else itself."""
+    return re.sub(rf"{_BESIDE}[0-9a-f]{{8}}\Z", "", folder)
 
 
 def check_names(files: Collection[str]) -> None:
