@@ -1,5 +1,3 @@
-import sys
-
 from clwatchd.cli import main
 
-sys.exit(main())
+main()

@@ -12,7 +12,7 @@ from clwatch.protocol.errors import UnavailableError, UsageError, suggest
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.target import Target
 from clwatch.protocol.variables import encoded_driver_variables
-from clwatchd import backends, toolchain
+from clwatchd import backends, running_code, toolchain
 from clwatchd.backends.interface import Toolchain
 from clwatchd.owners import LOCAL
 from clwatchd.workers.jobs import Ready
@@ -44,6 +44,7 @@ class Catalog:
         self.activity = ""
         self.on_activity: Callable[[], None] = lambda: None
         self.on_change: Callable[[], None] = lambda: None
+        self.on_replaced: Callable[[], None] = lambda: None
         pool.on_ready = self._note
 
     async def resolve(self, name: str) -> list[Offer]:
@@ -111,6 +112,9 @@ class Catalog:
 
     def _note(self, one: Toolchain, ready: Ready) -> None:
         """Every new worker tells what it found, so an upgraded driver never answers under its old name."""
+        if running_code.is_replaced():
+            self.on_replaced()
+            raise Gave(running_code.REPLACED)
         # Daemons with different variables share one store. In place, as jobs are checked against their worker's.
         force_setattr(ready, "targets", tuple(map(_with_variables, ready.targets)))
         known, self._targets[one] = self._targets.get(one), ready.targets

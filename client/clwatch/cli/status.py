@@ -2,9 +2,9 @@ import argparse
 
 from clwatch.cli import options
 from clwatch.cli.asking import ask_each
+from clwatch.hosts import local
 from clwatch.hosts.ask import Asker
 from clwatch.hosts.joined import joined_names
-from clwatch.hosts.local import is_running
 from clwatch.protocol import messages as m
 
 EXAMPLE = "--host gpu1"
@@ -16,14 +16,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    return ask_each(arguments.hosts or ["local", *joined_names()], _ask, None if arguments.json else _lines)
+    hosts = arguments.hosts or ["local", *joined_names()]
+    own = local.running() if "local" in hosts else {}
 
+    def ask(host: str) -> m.Status | None:
+        if host == "local" and host not in own:
+            return None
+        with Asker(own.get(host, host), start=False) as asker:
+            return asker.ask(m.AskStatus(), m.Status)
 
-def _ask(host: str) -> m.Status | None:
-    if host == "local" and not is_running():
-        return None
-    with Asker(host, start=False) as asker:
-        return asker.ask(m.AskStatus(), m.Status)
+    return ask_each([*hosts, *own], ask, None if arguments.json else _lines)
 
 
 def _lines(host: str, status: m.Status | None) -> list[str]:
@@ -36,6 +38,8 @@ def _lines(host: str, status: m.Status | None) -> list[str]:
         f"  jobs: {status.running} running, {status.queued} queued; "
         f"so far {status.builds} built, {status.cache_hits} from the cache",
     ]
+    if host.startswith("local:"):
+        lines.append("  it has other code or driver variables than this command, so it answers only others")
     for project in status.projects:
         lines.append(
             f"  project {project.name} ({project.root}): {project.done} of {project.jobs} results done"

@@ -3,8 +3,9 @@ import ctypes
 import select
 
 from clwatch.cli import options
+from clwatch.cli.asking import ask_each
+from clwatch.hosts import local
 from clwatch.hosts.ask import Asker
-from clwatch.hosts.local import is_running
 from clwatch.protocol import messages as m
 
 EXAMPLE = ""
@@ -16,17 +17,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    for host in arguments.hosts or ["local"]:
-        if host == "local" and not is_running():
-            print("local: not running")
-            continue
-        with Asker(host, start=False) as asker:
+    hosts = arguments.hosts or ["local"]
+    own = local.running() if "local" in hosts else {}
+
+    def stop(host: str) -> str:
+        if host == "local" and host not in own:
+            return "not running"
+        with Asker(own.get(host, host), start=False) as asker:
             pid = asker.ask(m.AskStatus(), m.Status).pid
             asker.stop()
-        if host == "local":
+        if host in own:
             _await_exit(pid)
-        print(f"{asker.name}: stopped")
-    return 0
+        return "stopped"
+
+    named = (host for host in hosts if host != "local" or not own)
+    return ask_each([*own, *named], stop, lambda host, state: [f"{host}: {state}"])
 
 
 def _await_exit(pid: int) -> None:

@@ -6,8 +6,7 @@ import sys
 import threading
 
 from clwatch.hosts.ask import Asker
-from clwatch.hosts.local import dial
-from clwatch.protocol import places
+from clwatch.hosts.local import dial, own_socket
 from clwatch.protocol.errors import UnavailableError
 
 EXAMPLE = ""
@@ -19,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with Asker("local", start=True):
-        connection = dial(places.local_socket())
+        connection = dial(own_socket())
     if not connection:
         raise UnavailableError("the daemon stopped as soon as it had started")
 

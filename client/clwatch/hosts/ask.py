@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 import zmq
 
 from clwatch.hosts.link import Link
-from clwatch.hosts.route import Lost, route
+from clwatch.hosts.route import Lost, Route, route
 from clwatch.protocol import limits
 from clwatch.protocol import messages as m
 from clwatch.protocol.errors import UnavailableError
@@ -22,8 +22,8 @@ STARTING_SECONDS = 0.01
 class Asker:
     """Raises UnavailableError, naming the host, when the daemon cannot be had."""
 
-    def __init__(self, host: str, *, start: bool) -> None:
-        self._route = route(host)
+    def __init__(self, host: str | Route, *, start: bool) -> None:
+        self._route = route(host) if isinstance(host, str) else host
         self.name = self._route.name
         while True:
             try:

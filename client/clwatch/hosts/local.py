@@ -1,6 +1,7 @@
 """The user's own daemon, started on demand."""
 
 import os
+import site
 import socket as sockets
 import sys
 import threading
@@ -11,7 +12,7 @@ from pathlib import Path
 import zmq
 
 from clwatch.hosts.route import Lost
-from clwatch.protocol import places
+from clwatch.protocol import installed, places
 from clwatch.protocol.errors import UnavailableError
 
 _START_SECONDS = 60
@@ -19,20 +20,21 @@ _MISSES = 100
 
 
 class Local:
-    name = "local"
     remote = False
     patience = 30.0
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "local", socket: Path | None = None) -> None:
+        """With no `socket`, it is the daemon that answers this command."""
+        self.name, self._chosen = name, socket
         if sys.platform != "linux":
             raise UnavailableError("the daemon runs only on Linux; name another machine with --host")
         self._launch: Launch | None = None
         self._start, self._missed = False, 0
 
     def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
-        path = places.local_socket()
+        self._path = path = self._chosen or own_socket()
         self._start = start
-        if is_running() or not start:
+        if not start or _is_listening(path):
             self._launch = None
         elif not self._launch or self._launch.gave_way:
             deadline = self._launch.deadline if self._launch else time.monotonic() + _START_SECONDS
@@ -43,7 +45,7 @@ class Local:
         if self._launch:
             reason = self._launch.failure()
         elif event is None:
-            reason = f"the daemon does not answer; its process id is in {places.local_socket().with_suffix('.pid')}"
+            reason = f"the daemon does not answer; its process id is in {self._path.with_suffix('.pid')}"
         elif self._start and self._missed < _MISSES:
             self._missed += 1
             reason = None  # the one that was found was on its way out, so another can be started
@@ -72,6 +74,11 @@ class Launch:
         self._log = path.with_suffix(".log")
         self.deadline = deadline
         environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
+        # It must run the code that its socket is named for, however this process came to import that.
+        usual = {*site.getsitepackages(), site.getusersitepackages()}
+        unusual = [folder for folder in map(os.path.dirname, installed.packages()) if folder not in usual]
+        if unusual:
+            environment["PYTHONPATH"] = ":".join(filter(None, (*unusual, os.environ.get("PYTHONPATH"))))
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "clwatchd", "serve", "--on-demand"],
@@ -98,10 +105,39 @@ class Launch:
         return None
 
 
-def is_running() -> bool:
-    if sys.platform == "linux" and (connection := dial(places.local_socket())):
+def own_socket() -> Path:
+    """A client-only install runs no daemon, so any `clwatchd serve` with the same settings may answer it."""
+    path = places.local_socket()
+    if find_spec("pyopencl") or _is_listening(path):
+        return path
+    alike = sorted(path.parent.glob(f"{path.stem.partition('-')[0]}-*.sock"))
+    return next((other for other in alike if _is_listening(other) and _is_foreground(other)), path)
+
+
+def running() -> dict[str, Local]:
+    """All of the user's daemons, by name. `local` is the one that answers this command."""
+    if sys.platform != "linux":
+        return {}
+    own = own_socket()
+    paths = sorted(filter(_is_listening, own.parent.glob("*.sock")))
+    names = ("local" if path == own else f"local:{path.stem}" for path in paths)
+    return {name: Local(name, path) for name, path in zip(names, paths, strict=True)}
+
+
+def _is_listening(path: Path) -> bool:
+    if connection := dial(path):
         connection.close()
-        return True
+    return connection is not None
+
+
+def _is_foreground(path: Path) -> bool:
+    import fcntl
+
+    with path.with_suffix(".foreground").open("a") as claim:
+        try:
+            fcntl.flock(claim, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
     return False
 
 

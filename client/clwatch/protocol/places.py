@@ -8,11 +8,10 @@ from pathlib import Path
 
 import platformdirs
 
-from clwatch.protocol import names
+from clwatch.protocol import installed, names
 from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.record import digest
 from clwatch.protocol.variables import encoded_driver_variables
-from clwatch.protocol.version import RELEASE
 
 _LONGEST_SOCKET_PATH = 107
 _open_folders: dict[tuple[Path, int], int] = {}
@@ -27,10 +26,14 @@ def state_dir() -> Path:
     return platformdirs.user_state_path("clwatch") / names.escaped(platform.node())
 
 
-def local_socket() -> Path:
-    """In a folder that only this user can enter, which is all that guards the socket."""
+def runtime_path() -> Path:
     with warnings.catch_warnings(action="ignore"):  # of falling back to a private folder in /tmp
-        folder = platformdirs.user_runtime_path("clwatch")
+        return platformdirs.user_runtime_path("clwatch")
+
+
+def runtime_dir() -> Path:
+    """A folder that only this user can enter, which is all that guards the sockets."""
+    folder = runtime_path()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         info = folder.lstat()
@@ -38,8 +41,15 @@ def local_socket() -> Path:
         raise UnavailableError(f"cannot use {folder}: {error.strerror}; set XDG_RUNTIME_DIR") from None
     if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.getuid() or info.st_mode & 0o077:
         raise UnavailableError(f"{folder} must be a folder of your own with mode 700; mend or remove it")
+    return folder
+
+
+def local_socket(code: str | None = None) -> Path:
+    """`SETTINGS-CODE.sock`: each set of driver variables and stores has its own daemon, as does each code."""
+    folder = runtime_dir()
     stores = [os.fsencode(path) for path in (platformdirs.user_state_dir(), platformdirs.user_data_dir())]
-    return folder / f"{digest(RELEASE, encoded_driver_variables(), stores)[:12]}.sock"
+    settings = digest(encoded_driver_variables(), stores)
+    return folder / f"{settings[:10]}-{(code or installed.code_identity(folder))[:10]}.sock"
 
 
 def short_path(socket: Path) -> str:

@@ -1,0 +1,69 @@
+"""Runs the subcommand, and turns failures into a message and an exit code."""
+
+import argparse
+import gc
+import io
+import sys
+
+from clwatch.cli.main import COMMANDS, command
+from clwatch.protocol import interrupts
+from clwatch.protocol.errors import ClwatchError, suggest
+from clwatch.protocol.text import printable
+from clwatch.protocol.version import RELEASE
+
+_PIPE_CLOSED = 141
+
+
+def run() -> int:
+    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # if closed
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        code = _run(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        return _PIPE_CLOSED
+    except (ClwatchError, OSError) as error:
+        is_adrift = isinstance(error, FileNotFoundError) and not error.filename  # as os.getcwd() raises it
+        reason = "the current folder has been removed; change to another" if is_adrift else str(error)
+        print(f"clwatch: {printable(reason)}", file=sys.stderr)
+        return error.exit_code if isinstance(error, ClwatchError) else 2
+    return code
+
+
+def _run(words: list[str]) -> int:
+    if not words or words[0] not in COMMANDS:
+        return _overview(words)
+    module, parser = command(words[0])
+    gc.freeze()
+    gc.enable()
+    rest = iter(words[1:])
+    # argparse would take the `-cl-mad-enable` of `--options -cl-mad-enable` for an option of ours.
+    joined = [f"{word}={next(rest, '')}" if word == "--options" else word for word in rest]
+    arguments, unknown = parser.parse_known_intermixed_args(joined)
+    if unknown:
+        compilers = " ".join(word for word in unknown if word.startswith(("-cl-", "-O", "-W")))
+        hint = f'; for the compiler, write --options "{compilers}"' * bool(
+            compilers and "options" in arguments
+        )
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+    interrupts.unwind()
+    return module.run(arguments)
+
+
+def _overview(words: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="clwatch",
+        usage="clwatch COMMAND [--help] ...",
+        description="OpenCL source in; IL, ISA, resource figures and timings out.\n\ncommands:\n"
+        + "\n".join(f"  {name:<12}{about}" for name, about in COMMANDS.items()),
+        epilog="example: clwatch watch kernels/ -t cpu -t gfx1100",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"clwatch {RELEASE}")
+    if words and not words[0].startswith("-"):
+        parser.error(f"there is no command {words[0]!r}{suggest(words[0], COMMANDS)}")
+    parser.parse_args(words)
+    parser.print_help(sys.stderr)
+    return 2
