@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -101,19 +102,22 @@ def _serve(arguments: argparse.Namespace) -> None:
         daemon.workshop.catalog.on_replaced = daemon.stop
         looking = asyncio.create_task(running_code.replacement())
         looking.add_done_callback(lambda _: daemon.stop())
-        await daemon.run(socket if seated else None)
+        try:
+            await daemon.run(socket if seated else None)
+        finally:  # a closing loop would report a further signal as an error of its own
+            for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().remove_signal_handler(number)
+            interrupts.finish()
 
     interrupts.unwind()
     with seat.seat(socket, foreground=arguments.on_demand is None) as seated:
         if seated or config.listen:
             with seat.scratch(config.state) as scratch:
-                try:
-                    asyncio.run(serve(scratch, seated))
-                finally:
-                    interrupts.unwind()  # the event loop has put Python's own handlers back
+                asyncio.run(serve(scratch, seated))
         elif arguments.on_demand is None:
             raise UsageError("another `clwatchd serve` has your local socket; `clwatch stop` stops it")
     if arguments.on_demand is None and running_code.was_found_replaced():
+        interrupts.exit_at_once()
         running_code.await_whole_install()
         if (
             "NOTIFY_SOCKET" in os.environ

@@ -1,7 +1,5 @@
 """The `clwatch` command and its subcommands. Nothing slow is imported until Ctrl-C is taken care of."""
 
-import gc
-
 from clwatch.protocol import interrupts
 
 TYPE_CHECKING = False
@@ -58,6 +56,8 @@ def main() -> None:
 
 
 def _run() -> int:
+    import gc
+
     gc.disable()  # collecting garbage while importing is a good part of a quick build's time
     from clwatch.cli import dispatch
 

@@ -54,6 +54,12 @@ def unwind() -> None:
     _handle(_interrupt)
 
 
+def finish() -> None:
+    """For a program that is already cleaning up, which a signal only ends if that takes long."""
+    began = time.monotonic()
+    _handle(lambda *_: _exit_if_slow(began))
+
+
 def _handle(handler: "Callable[..., None]") -> None:
     signal.signal(signal.SIGTERM, handler)
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as a script's background job is started
@@ -70,7 +76,11 @@ def _interrupt(*_: object) -> None:
         if threading := sys.modules.get("threading"):  # threads may find their files closed under them
             vars(threading)["excepthook"] = lambda _: None
         raise KeyboardInterrupt
-    if time.monotonic() - _first_signal[0] > _CLEAN_UP_SECONDS:
+    _exit_if_slow(_first_signal[0])
+
+
+def _exit_if_slow(began: float) -> None:
+    if time.monotonic() - began > _CLEAN_UP_SECONDS:
         _exit()
 
 
