@@ -72,7 +72,9 @@ def test_the_work_group_size():
 def test_where_the_model_does_not_apply_the_compiler_stands_unexplained():
     stated = Occupancy(4, 10)
     for processor in ("gfx906", "gfx9999"):
-        assert occupancy(processor, kernel(8, occupancy=stated)) == stated
+        assert occupancy(processor, kernel(8, occupancy=stated)) == replace(
+            stated, assumed=("work_group", "local_arguments")
+        )
         assert curve(processor, kernel(8, occupancy=stated)) is None
     assert occupancy("sm_999", kernel(8)) is None
     assert occupancy("sm_90", Kernel()) is None
@@ -119,6 +121,38 @@ def test_every_amd_chip_agrees_with_the_compiler(amd):
         ours = [occupancy(target, replace(each, occupancy=None)) for each in built.kernels.values()]
         assert [each.waves for each in ours] == list(map(int, stated)), target
         assert ours == [each.occupancy for each in built.kernels.values()]
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["gfx803", "gfx908", "gfx90a", "gfx942", "gfx1010", "gfx1030", "gfx1100", "gfx1100-wave64", "gfx1201"],
+)
+def test_cu_mode_and_reserved_registers_count_in_every_form_of_a_program(amd, target):
+    rng, source = random.Random(target), ""
+    for number in range(12):
+        most = f", amdgpu_waves_per_eu(1, {rng.randint(1, 9)})" * (number % 3 == 0)
+        size = rng.choice([32, 64, 128] if most else [32, 64, 96, 256, 640, 1024])
+        source += f"""
+            kernel __attribute__((reqd_work_group_size({size}, 1, 1){most})) void k{number}(int i) {{
+                volatile local int shared[{rng.choice([1, rng.randrange(1, 16000)])}];
+                shared[i] = 0;
+                __asm volatile("" ::: "v{rng.randrange(60)}");
+            }}"""
+    built = amd.build(target, source, options=["-mcumode"])
+    stated = list(map(int, re.findall(rb"; Occupancy: (\d+)", built.files["program.s"])))
+    assert len(stated) == 12 and [each.occupancy.waves for each in built.kernels.values()] == stated
+    for name, language in (("program.s", "amdgcn"), ("program.ll", "llvm"), ("program.bin", "binary")):
+        again = amd.build(target, {name: built.files[name]}, language=language)
+        for kernel_name, each in again.kernels.items():
+            assert each.occupancy == built.kernels[kernel_name].occupancy, (name, kernel_name)
+            as_timed = occupancy(each.processor, each, each.required_work_group[0], 0)
+            assert as_timed == each.occupancy
+
+
+def test_a_launchs_figure_is_not_taken_for_the_compilers():
+    figures = kernel(8, arguments=())
+    narrow = occupancy("gfx1100", figures, 32, 32768)
+    assert occupancy("gfx1100", replace(figures, occupancy=narrow), 256, 32768).waves == 8
 
 
 def test_the_answers_that_a_real_driver_gave():

@@ -1,9 +1,11 @@
 """The edited kernel comes first, on whichever worker, and the final result is a plain build's."""
 
 import multiprocessing
+import re
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
 from clwatchd.backends import opencl
 from clwatchd.backends.opencl.pocl.ir import Module
@@ -39,6 +41,13 @@ def listed(stage):
     return {name: stage.files[kernel.listing] for name, kernel in stage.kernels.items() if kernel.listing}
 
 
+def unmarked(stage):
+    """Its listings, which must be marked as early, without the mark."""
+    found = {name: re.subn(rb"; EARLY: .*\n", b"", text) for name, text in listed(stage).items()}
+    assert all(count == 1 for _, count in found.values())
+    return {name: text for name, (text, _) in found.items()}
+
+
 @pytest.fixture(scope="module")
 def amd(tmp_path_factory):
     with Rig(embedded(), tmp_path_factory.mktemp("amd")) as rig:
@@ -67,8 +76,9 @@ def after_edit(rig, target, files, before=FILES, between=lambda: None):
 def test_the_edited_kernel_comes_first_and_alone(amd, old, new, kernel):
     first, *_, final = after_edit(amd, "gfx1100", changed(old, new))
     assert (first.status, final.status) == ("partial", "ok")
-    assert listed(first) == {kernel: listed(final)[kernel]}
-    assert first.kernels[kernel] == final.kernels[kernel]
+    assert unmarked(first) == {kernel: listed(final)[kernel]}
+    assert first.kernels[kernel] == replace(final.kernels[kernel], early=True)
+    assert not any(each.early for each in final.kernels.values())
     assert not any(name.startswith("program.") for name in first.files)
     assert final.kernels.keys() == KERNELS
 
@@ -115,7 +125,7 @@ def test_pocl_carries_its_kernels_over_to_another_worker(tmp_path):
         target = next(iter(rig.targets))
         stages = after_edit(rig, target, files, between=rig.kill_workers)
         assert listed(stages[0]).keys() == stages[0].kernels.keys() == {"plain"}
-        assert all("plain" in listed(stage) for stage in stages)
+        assert all(stage.kernels["plain"].early == (b"; EARLY" in listed(stage)["plain"]) for stage in stages)
         # A stage follows each kernel that had to be compiled, so those that were not come all at once.
         assert {len(listed(stage)) for stage in stages} == {1, len(KERNELS)}
         cold = fresh.stages(fresh.inputs(target, files))
@@ -149,5 +159,5 @@ def test_nvidia_gives_ptx_and_registers_and_then_sass(tmp_path):
     assert first.files["program.ptx"].startswith(b"// PARTIAL")
     assert first.kernels.keys() == {"plain"}
     assert first.kernels["plain"].vector_registers == final.kernels["plain"].vector_registers
-    assert next(filter(None, map(listed, stages))) == {"plain": listed(final)["plain"]}
+    assert next(filter(None, map(unmarked, stages))) == {"plain": listed(final)["plain"]}
     assert final.files["program.ptx"].count(b".entry") == len(KERNELS)

@@ -33,19 +33,26 @@ Mix = dict[Kind, int]
 """How many instructions of each class there are in the code, however often they run. Zeros are left out."""
 
 Resource = Literal["vector_registers", "scalar_registers", "local_bytes", "work_group"]
+Assumption = Literal["work_group", "local_arguments"]
 Code = Literal["spill", "scratch", "double", "not-vectorized"]
 
 
 class Occupancy(Record):
     waves: int
-    """Waves per SIMD (AMD) or warps per multiprocessor (NVIDIA) that can be resident."""
+    """Waves per SIMD (AMD) or warps per multiprocessor (NVIDIA) that can be resident. 0 if no group fits."""
     max_waves: int
     work_group: int | None = None
-    """The number of work-items in a group that this assumes."""
+    """The number of work-items in a group that this is for."""
     limited_by: tuple[Resource, ...] = ()
     """All that must change for more waves. Empty at `max_waves`, and where only the compiler knows."""
     advice: str | None = None
-    """The least change that gives more: `3 fewer vector registers: 10 waves, not 9`."""
+    """The least change that gives more: `3 fewer vector registers: 10 waves, not 9`. Or why no group fits."""
+    assumed: tuple[Assumption, ...] | None = None
+    """The sizes that neither the kernel nor a launch gives. None where that was not recorded."""
+    launch: str | None = None
+    """The launch or pipeline that this is of, named as its timing is."""
+    launches: int = 0
+    """Of how many launches this is the lowest."""
 
 
 class Curve(Record):

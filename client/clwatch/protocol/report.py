@@ -48,6 +48,13 @@ class Kernel(Record):
     code_bytes: int | None = None
     instructions: int | None = None
     occupancy: Occupancy | None = None
+    """The lowest of its configured launches', if it has any."""
+    processor: str | None = None
+    """The chip that the occupancy is for, such as `gfx1100` or `sm_90`."""
+    cu_mode: bool | None = None
+    """From gfx10 on, whether a group keeps to one compute unit, and not to a pair of them."""
+    reserved_registers: int | None = None
+    """On AMD, the vector registers that a wave is given. `amdgpu_waves_per_eu` adds some that go unused."""
     vectorized: bool | None = None
     vector_width: int | None = None
     vector_share: float | None = None
@@ -56,6 +63,8 @@ class Kernel(Record):
     required_work_group: tuple[int, int, int] | None = None
     max_work_group: int | None = None
     arguments: tuple[Argument, ...] | None = None
+    local_element_bytes: dict[str, int] | None = None
+    """For the `local` arguments that point to a typedef of a built-in type, the size of that type."""
     file: str | None = None
     line: int | None = None
     """Where the kernel is defined."""
@@ -63,8 +72,10 @@ class Kernel(Record):
     """Equal for two builds only if they run the same machine code on the same constants."""
     listing: str | None = None
     """Which of the report's files is this kernel's ISA."""
+    early: bool = False
+    """Its figures or listing are from a build of only the edited kernels. The final ones may be far off."""
     change: dict[str, int] = {}
-    """The figures that differ from the previous good build's, and by how much."""
+    """The figures that differ from those of the report's `base`, and by how much."""
     timings: dict[str, Timing] = {}
     skipped: dict[str, str] = {}
     """The launches that this variant cannot run on this device, with the reason."""

@@ -27,7 +27,7 @@ def _rounded(amount: int, unit: int) -> int:
 
 
 class Amd(Record):
-    """The compiler's model of one compute unit, or from gfx10 on, of one work-group processor."""
+    """The compiler's model of one compute unit, or from gfx10 on, of the pair that a group may use."""
 
     max_waves: int
     register_file: int
@@ -40,17 +40,19 @@ class Amd(Record):
     wave_size: int = 64
     max_registers: int = 256
     """Above 256 where accumulation registers come out of the same file."""
+    simds: int = 4
+    group_local_bytes: int = 64 * _KIB
+    """The most that one group may have."""
 
     def waves(self, demand: Demand) -> int:
-        simds = 4
         per_group = _ceiling(demand.work_group, self.wave_size)
-        groups = min(self.max_waves * simds // per_group, self.local_bytes // max(demand.local_bytes, 1))
+        groups = min(self.max_waves * self.simds // per_group, self.local_bytes // max(demand.local_bytes, 1))
         if per_group > 1:  # a group of one wave needs no barrier
             groups = min(groups, self.barriers)
         lost = sum(demand.scalar_registers > step for step in self.scalar_steps)
         return min(
             self.max_waves,
-            _ceiling(groups * per_group, simds),
+            _ceiling(groups * per_group, self.simds),
             self.register_file // _rounded(demand.vector_registers, self.granule),
             10 - lost if lost else self.max_waves,
         )
@@ -69,6 +71,8 @@ class Nvidia(Record):
     group_registers: int = 64 * _KIB
     granule: int = 8
     max_registers: int = 255
+    group_local_bytes: int = 48 * _KIB
+    """The most that one group may have. Only CUDA lets a kernel ask for more."""
 
     def waves(self, demand: Demand) -> int:
         per_group = _ceiling(demand.work_group, 32)
@@ -94,10 +98,10 @@ _CDNA2 = replace(_GCN3, max_waves=8, register_file=512, granule=8, max_registers
 _RDNA1 = Amd(20, 1024, 8, 128 * _KIB, barriers=32, wave_size=32)
 _RDNA2 = replace(_RDNA1, max_waves=16, granule=16)
 _AMD = {
-    "gfx60.": replace(_GCN1, local_bytes=32 * _KIB),
+    "gfx60.": replace(_GCN1, local_bytes=32 * _KIB, group_local_bytes=32 * _KIB),
     "gfx70.": _GCN1,
     "gfx90a|gfx94.": _CDNA2,
-    "gfx950": replace(_CDNA2, local_bytes=160 * _KIB),
+    "gfx950": replace(_CDNA2, local_bytes=160 * _KIB, group_local_bytes=160 * _KIB),
     "gfx8..|gfx90.": _GCN3,
     "gfx101.": _RDNA1,
     "gfx110[01]|gfx1151|gfx120[01]": replace(_RDNA2, register_file=1536, granule=24),
@@ -125,12 +129,16 @@ _NVIDIA = {
 }
 
 
-def chip(processor: str, wave_size: int | None) -> Chip | None:
+def chip(processor: str, wave_size: int | None, *, cu_mode: bool = False) -> Chip | None:
     """None if it is not in the tables. Suffixes, as in `sm_90a` or `gfx90a:xnack-`, do not count."""
     if match := re.match(r"sm_(\d+)", processor):
         return _NVIDIA.get(int(match[1]))
     found = next((amd for names, amd in _AMD.items() if re.match(rf"(?:{names})\b", processor)), None)
-    if found and found.wave_size == 32 and wave_size == 64:
+    if not found or found.wave_size == 64:
+        return found
+    if cu_mode:
+        found = replace(found, simds=2, local_bytes=found.local_bytes // 2, barriers=found.barriers // 2)
+    if wave_size == 64:
         return replace(
             found, wave_size=64, register_file=found.register_file // 2, granule=found.granule // 2
         )

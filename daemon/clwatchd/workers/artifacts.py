@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from clwatch.protocol import limits, names
 from clwatch.protocol.analysis import FILE, KINDS, Analysis
 from clwatch.protocol.report import Diagnostic
+from clwatchd.analysis import typedefs
 from clwatchd.analysis.constants import Constants
 from clwatchd.analysis.diagnostics import no_code, parse_log
 from clwatchd.analysis.findings import ConstantsOn, findings
@@ -44,6 +45,7 @@ def _listed(unit: Unit, build: Build, source_line: SourceLine) -> Built:
         log = log[: limits.LOG_BYTES] + b"\n[the log was cut here]\n"
     files = {"build.log": log, **build.files}
     missing = dict(build.missing)
+    ir = cache(lambda: typedefs.resolved(files.get("program.ll", b"")))  # few kernels come to need this
     kernels = {}
     for name, stem in names.distinct(build.kernels).items():
         figures, listing = build.kernels[name].figures, build.kernels[name].listing
@@ -51,9 +53,11 @@ def _listed(unit: Unit, build: Build, source_line: SourceLine) -> Built:
             path = f"kernels/{stem}.isa"
             files[path] = render(f"{name} for {unit.target.name}", listing, source_line).encode()
             figures = replace(figures, listing=path, instructions=len(listing.instructions))
-        processor = listing.processor if listing else unit.target.name
+        processor = listing.processor if listing else figures.processor or unit.target.name
         try:
-            figures = replace(figures, occupancy=occupancy(processor, figures))
+            if found := occupancy(processor, figures):
+                sizes = typedefs.local_element_bytes(name, figures, ir)
+                figures = replace(figures, occupancy=found, processor=processor, local_element_bytes=sizes)
         except Exception as error:  # no fault of ours may cost the user their ISA
             missing.setdefault("occupancy", _fault(name, error))
         if listing and listing.isa in ("amdgcn", "sass") and not figures.occupancy:

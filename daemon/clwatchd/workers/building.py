@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from clwatch.protocol import limits
 from clwatchd.backends.early.affected import narrowed
-from clwatchd.backends.interface import Build, Compiler, Unit
+from clwatchd.backends.interface import Build, Compiled, Compiler, Unit
 from clwatchd.workers import artifacts
 from clwatchd.workers.jobs import BuildJob, Built, LastBuild
 from clwatchd.workers.staging import Stage, encoding_fault, prepared
 
 _MOST_BYTES = 4 * limits.MIB  # of source; looking through more would hold the build up by a second
+_EARLY = "EARLY: from a build of only the edited kernels. The final code follows, and may differ."
 _PTX = "program.ptx"
 _PTX_HEADER = b"// PARTIAL: only the kernels that the edit affects. The whole program follows.\n"
 
@@ -72,16 +73,24 @@ def _early_builds(
             files = {_PTX: _PTX_HEADER + found.files[_PTX]} if _PTX in found.files else {}
             listed = [kernel.listing is not None for kernel in found.kernels.values()]
             if found.status != "error" and (files or any(listed)):
-                yield replace(found, status="partial", log="", diagnostics=(), files=files)
+                kernels = {name: _marked(kernel) for name, kernel in found.kernels.items()}
+                yield replace(found, status="partial", log="", diagnostics=(), kernels=kernels, files=files)
                 if all(listed):  # what else it would add is not worth the whole build's wait
                     break
+
+
+def _marked(kernel: Compiled) -> Compiled:
+    listing = kernel.listing and replace(kernel.listing, note=f"{_EARLY}\n{kernel.listing.note}")
+    return replace(kernel, figures=replace(kernel.figures, early=True), listing=listing)
 
 
 def _keeping(early: Built, built: Built) -> Built:
     """A kernel must not fall back to its old listing while the whole build has none for it yet."""
     ahead = {
         # Once the whole build has a kernel's code, that may be timed, so its figures must be its own.
-        name: replace(own, listing=kernel.listing, instructions=kernel.instructions)
+        name: replace(
+            own, listing=kernel.listing, instructions=kernel.instructions, early=bool(kernel.listing)
+        )
         if own.code_sha256
         else kernel
         for name, kernel in early.kernels.items()

@@ -3,9 +3,12 @@
 from typing import Literal
 
 from clwatch.protocol.report import Argument, Kernel
+from clwatchd.backends.amd.chips import Chip
 from clwatchd.backends.amd.elf import CodeObject, KernelNote, Parameter
 
 _REGISTER_BYTES = 4
+# COMPUTE_PGM_RSRC1 of a kernel's descriptor, which the hardware obeys whatever the metadata says.
+_RESOURCES, _VECTOR_BLOCKS, _WGP_MODE = slice(48, 52), 0x3F, 1 << 29
 _SPACES: dict[str, Literal["global", "constant", "local"]] = {
     "global": "global",
     "constant": "constant",
@@ -16,7 +19,11 @@ _SPACES: dict[str, Literal["global", "constant", "local"]] = {
 def figures(code: CodeObject, kernel: KernelNote) -> Kernel:
     parameters = [parameter for parameter in kernel.args if not parameter.value_kind.startswith("hidden_")]
     named = all(parameter.name and parameter.type_name for parameter in parameters)
+    resources = int.from_bytes(code.symbols[kernel.symbol].content[_RESOURCES], "little")
     return Kernel(
+        processor=code.chip.processor,
+        cu_mode=not resources & _WGP_MODE if code.chip.has_wave32 else None,
+        reserved_registers=((resources & _VECTOR_BLOCKS) + 1) * _register_block(code.chip, kernel),
         vector_registers=kernel.vgpr_count,
         scalar_registers=kernel.sgpr_count,
         accumulation_registers=kernel.agpr_count,
@@ -32,6 +39,12 @@ def figures(code: CodeObject, kernel: KernelNote) -> Kernel:
         arguments=tuple(map(_argument, parameters)) if named else None,
         code_sha256=code.fingerprint(kernel),
     )
+
+
+def _register_block(chip: Chip, kernel: KernelNote) -> int:
+    """The unit in which a descriptor counts vector registers."""
+    shares_file = chip.processor == "gfx90a" or (chip.major == 9 and chip.minor >= 4)
+    return 8 if shares_file or kernel.wavefront_size == 32 else 4
 
 
 def _argument(parameter: Parameter) -> Argument:
