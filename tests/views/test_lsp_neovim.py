@@ -177,7 +177,7 @@ def test_lenses_hovers_and_listings_follow_edits_and_saves(editor, project):
     editor.open(project / "scale.cl")
     found = editor.lenses_saying("regs", 2)
     assert [line for line, _ in found] == [2, 2]
-    assert re.fullmatch(r"gfx1100: \d+v \d+s regs, occupancy 16/16", found[0][1])
+    assert re.fullmatch(r"gfx1100: \d+v \d+s regs, occupancy ~16/16", found[0][1])
     if editor.is_current:  # it has asked again by itself, when told that there was news
         until(lambda: len(editor.nvim.exec_lua("return vim.lsp.codelens.get({ bufnr = 0 })")) == 2, "lenses")
     until(lambda: "scale on gfx906" in editor.hover(4), "both listings")

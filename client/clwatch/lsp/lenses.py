@@ -85,7 +85,11 @@ def details(one: Shown) -> list[str]:
         return []
     lines = [f"{launch}: {timing.describe(found)}" for launch, found in kernel.timings.items()]
     lines += (f"{launch}: skipped: {why}" for launch, why in kernel.skipped.items())
-    lines += filter(None, [kernel.occupancy.advice if kernel.occupancy else None])
+    if occupancy := kernel.occupancy:
+        lines += filter(None, (f"occupancy {words.occupancy_in_full(occupancy)}", occupancy.advice))
+    lines += [f"{words.EARLY}: the final ones follow, and may differ"] * kernel.early
+    if against := words.against(one.entry.result.report):
+        lines.append(f"changes are {against}")
     return [f"{one.label}: {line.removeprefix('default: ')}" for line in lines]
 
 
@@ -93,7 +97,10 @@ def _figures(one: Shown, result: Result) -> str:
     """Terse, since editors put all of a line's lenses side by side."""
     if one.stale or not (kernel := result.kernels.get(one.name)):
         return one.stale or ("building" if result.report.status == "partial" else "does not build")
-    registers, occupancy = words.registers(kernel), words.occupancy(kernel)
+    registers = words.registers(kernel)
+    occupancy = words.occupancy(kernel, words.timed_steps(result.report, one.name))
+    if kernel.occupancy and kernel.occupancy.launches > 1:
+        occupancy += f" in {kernel.occupancy.launch}"
     parts = [
         f"{registers} regs" * (registers != words.UNKNOWN),
         f"{words.spills(kernel)} spilled" * bool(kernel.spill_bytes),
@@ -107,4 +114,6 @@ def _figures(one: Shown, result: Result) -> str:
         parts.append(" ".join(filter(None, (*said, verdict, doubts and f"({doubts})"))))
     parts.append(f"{len(kernel.skipped)} skipped" * bool(kernel.skipped))
     parts.append(words.state(result.report, one.name))
-    return ", ".join(filter(None, (*parts, words.change(kernel, brief=True)))) or "built"
+    parts.append(words.change(kernel, brief=True))
+    parts.append(words.against(result.report) * words.is_compared(result.report, kernel))
+    return ", ".join(filter(None, parts)) or "built"

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 from clwatch.figures import figures, figures_before
 from clwatch.protocol.analysis import KINDS, Mix
 from clwatch.protocol.diff import listing_diff
+from clwatch.protocol.report import Report
 from clwatch.results import Result
 from clwatch.views.listing import BOLD, YELLOW, Line, analysis_of, diff_lines, figure_changes, no_listing
+from clwatch.views.words import is_assumed
 
 Titles = tuple[str, str]
 
@@ -19,10 +21,14 @@ def hunks(diff: bytes) -> list[str]:
 
 def daemon_diffs(result: Result) -> dict[str, bytes]:
     """By kernel, against the build that the daemon compared it with."""
+    return {name: result.read(file) for name, file in diff_files(result.report).items()}
+
+
+def diff_files(report: Report) -> dict[str, str]:
     files = {
-        name: f"{it.listing.removesuffix('.isa')}.diff" for name, it in result.kernels.items() if it.listing
+        name: f"{it.listing.removesuffix('.isa')}.diff" for name, it in report.kernels.items() if it.listing
     }
-    return {name: result.read(file) for name, file in files.items() if file in result.report.files}
+    return {name: file for name, file in files.items() if file in report.files}
 
 
 def code(old: Result, new: Result, titles: Titles, only: str | None) -> Iterator[Line]:
@@ -35,7 +41,7 @@ def code(old: Result, new: Result, titles: Titles, only: str | None) -> Iterator
             yield [(f"{name}: only in {titles[name in new.kernels]}", YELLOW)]
             continue
         was, now = old.kernels[name], new.kernels[name]
-        changes = figure_changes(figures(was), figures(now))
+        changes = figure_changes(figures(was), figures(now), assumed=is_assumed(was) or is_assumed(now))
         if was.listing and now.listing:
             diff = listing_diff(old.read(was.listing), new.read(now.listing), name)
             if name in mixes[0] and name in mixes[1]:
@@ -48,7 +54,7 @@ def code(old: Result, new: Result, titles: Titles, only: str | None) -> Iterator
 def code_since_baseline(new: Result, titles: Titles, only: str | None) -> Iterator[Line]:
     diffs = daemon_diffs(new)
     for name, kernel in ((name, kernel) for name, kernel in new.kernels.items() if only in (None, name)):
-        changes = figure_changes(figures_before(kernel), figures(kernel))
+        changes = figure_changes(figures_before(kernel), figures(kernel), assumed=is_assumed(kernel))
         if not kernel.listing:
             yield _unlisted(name, new, changes)
         else:

@@ -11,7 +11,7 @@ from clwatch.figures import WORDS, figures
 from clwatch.protocol import analysis, timing
 from clwatch.protocol.analysis import Analysis, KernelAnalysis, Kind
 from clwatch.protocol.errors import ClwatchError
-from clwatch.protocol.report import Kernel, Report
+from clwatch.protocol.report import Report
 from clwatch.protocol.text import printable
 from clwatch.results import Result
 from clwatch.views import words
@@ -58,29 +58,30 @@ def analysis_of(result: Result) -> Analysis | None:
         ) from None
 
 
-def facts(kernel: Kernel, found: KernelAnalysis | None) -> Iterator[tuple[str, str]]:
+def facts(report: Report, name: str, found: KernelAnalysis | None) -> Iterator[tuple[str, str]]:
     """What is known of a kernel, each under a short name."""
+    kernel = report.kernels[name]
     known = figures(kernel)
     known.pop("occupancy", None)
-    yield "figures", ", ".join(f"{value} {WORDS[name]}" for name, value in known.items()) or "unknown"
+    yield "figures", ", ".join(f"{value} {WORDS[figure]}" for figure, value in known.items()) or "unknown"
     if occupancy := kernel.occupancy:
-        group = f" at {occupancy.work_group} work-items a group" if occupancy.work_group else ""
-        advice = f"; {occupancy.advice}" if occupancy.advice else ""
-        yield "occupancy", f"{occupancy.waves} of {occupancy.max_waves}{group}{advice}"
-    elif kernel.vectorized is not None:
-        yield "vectorized", words.occupancy(kernel) if kernel.vectorized else "no"
+        yield "occupancy", "; ".join(filter(None, (words.occupancy_in_full(occupancy), occupancy.advice)))
+    elif (wide := words.vectorization(kernel, words.timed_steps(report, name))) != words.UNKNOWN:
+        yield "vectorized", "no" if wide in ("as written", "scalar") else wide
     if found:
         yield (
             "mix",
             ", ".join(f"{n} {kind}" for kind, n in sorted(found.mix.items(), key=lambda item: -item[1])),
         )
-        for name, live in (("vector", found.live_vector), ("scalar", found.live_scalar)):
+        for file, live in (("vector", found.live_vector), ("scalar", found.live_scalar)):
             if live:
                 index = found.source[live.peak_at]
                 place = "" if index is None else f", at {found.lines[index].file}:{found.lines[index].line}"
-                yield "live", f"at most {live.peak} {name} registers{place}"
+                yield "live", f"at most {live.peak} {file} registers{place}"
     for launch, measured in kernel.timings.items():
         yield "time", f"{launch}: " * (launch != "default") + timing.describe(measured)
+    if kernel.timings and (against := words.against(report)):
+        yield "verdicts", against
 
 
 def kernel_lines(
@@ -89,7 +90,9 @@ def kernel_lines(
     """The listing, under comments with its figures and findings."""
     kernel, found = result.kernels[name], whole.kernels.get(name) if whole else None
     yield [(f"; {name} in {title}, by {result.report.compiler}", BOLD)]
-    yield from ([(f"; {label + ':':<11} ", DIM), (text, "")] for label, text in facts(kernel, found))
+    yield from (
+        [(f"; {label + ':':<11} ", DIM), (text, "")] for label, text in facts(result.report, name, found)
+    )
     for finding in found.findings if found else ():
         place = ":".join(str(part) for part in (finding.file, finding.line) if part)
         yield [(f"; {'finding:':<11} ", DIM), (f"{place}: " * bool(place) + finding.message, YELLOW)]
@@ -122,7 +125,11 @@ def diff_lines(lines: Iterable[str]) -> Iterator[Line]:
     return ([(line, DIM if line.startswith(" ;") else _DIFF.get(line[:1], ""))] for line in lines)
 
 
-def figure_changes(old: dict[str, int], new: dict[str, int]) -> str:
-    """`vector registers 24 -> 29, waves 16 -> 12`"""
+def figure_changes(old: dict[str, int], new: dict[str, int], *, assumed: bool) -> str:
+    """`vector registers 24 -> 29, waves 16 -> 12`. `assumed` is whether either occupancy assumes a size."""
     changed = (name for name in new if name in old and old[name] != new[name])
-    return ", ".join(f"{WORDS[name]} {old[name]} -> {new[name]}" for name in changed)
+    return ", ".join(
+        f"{WORDS[name]} {old[name]} -> {new[name]}"
+        + " (at assumed sizes)" * (assumed and name == "occupancy")
+        for name in changed
+    )

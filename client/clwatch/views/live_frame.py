@@ -11,8 +11,9 @@ from rich.text import Text
 
 from clwatch.protocol import timing
 from clwatch.protocol.record import Record
+from clwatch.protocol.report import Kernel
 from clwatch.protocol.text import printable
-from clwatch.results import in_order
+from clwatch.results import Result, in_order
 from clwatch.views import summary, words
 from clwatch.views.board import Board
 from clwatch.views.live_rows import Cell, Heading, Listed, Row
@@ -109,12 +110,16 @@ def _table(items: list[Heading | Row], listed: Listed, width: int, room: int) ->
     lines[0].stylize("reverse")
     notes, shown = summary.Footnotes(), 0
     footnotes: list[Text] = []
+    kernels: list[tuple[Result, Kernel]] = []
     for item in items:
         if isinstance(item, Heading):
             new = [_line((item.name, "bold"), (f"  {item.detail}", "dim"))]
         else:
             new = list(_row(item, widths, width, notes.marks(item.remarks)))
+            kernels += [(item.result, item.changed)] if item.result and item.changed else []
         below = [line for note in notes.lines() for line in _wrapped(note, "yellow", width)]
+        for note in summary.legend(kernels, hosts=listed.hosts):
+            below += _wrapped(note, "dim", width)
         if shown and len(lines) + len(new) + len(below) > room + 1:
             break
         lines, footnotes, shown = lines + new, below, shown + 1
@@ -154,7 +159,7 @@ def _row(row: Row, widths: list[int], width: int, marks: str) -> Iterator[Text]:
     """What does not fit goes on to a second line."""
     line = _line(*_aligned(_cells(row, width), widths), row.state)
     if row.stale:
-        yield Text(line.plain, "dim")
+        yield Text(line.plain + f"  {words.EARLY}" * bool(row.changed and row.changed.early), "dim")
         return
     change = words.change(row.changed, brief=width < _ROOMY) if row.changed else ""
     rest = _line((f" {marks}" * bool(marks), "yellow"), ("  " * bool(row.state[0] and change) + change, ""))

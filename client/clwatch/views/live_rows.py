@@ -34,6 +34,7 @@ class Row(Record):
     stale: bool = False
     place: str = ""
     """Among the variants or local sizes of its launch."""
+    result: Result | None = None
 
 
 class Listed:
@@ -104,6 +105,7 @@ class Listed:
     ) -> Iterator[Row]:
         kernel = result.kernels[name]
         stale, state = bool(self._board.why_stale(result)), self._state(result, name)
+        waves = words.occupancy(kernel, words.timed_steps(result.report, name))
 
         def row(label: str, launch: str, figures: bool) -> Row:
             found, why = kernel.timings.get(launch), kernel.skipped.get(launch)
@@ -113,9 +115,11 @@ class Listed:
             cells = (
                 (words.registers(kernel), _trend(kernel.change.get("vector_registers", 0))),
                 (words.spills(kernel), "yellow" if kernel.spill_bytes else ""),
-                (words.occupancy(kernel), _trend(-kernel.change.get("occupancy", 0))),
+                (waves, _trend(-kernel.change.get("occupancy", 0))),
             )
             registers, spills, occupancy = cells if figures else [("", "")] * 3
+            occupancy = (words.launch_vectorization(kernel, launch) or occupancy[0], occupancy[1])
+            remarks = timing.remarks(found) if found else filter(None, [why])
             return Row(
                 label,
                 registers,
@@ -123,10 +127,11 @@ class Listed:
                 occupancy,
                 found,
                 own if (found or why) and not stale else state or own,
-                tuple(timing.remarks(found) if found else filter(None, [why])),
+                (*(words.occupancy_remarks(kernel) if figures else ()), *remarks),
                 kernel if figures else None,
                 stale,
                 places.get((name, result.key, launch), ""),
+                result,
             )
 
         launches = [*kernel.timings, *kernel.skipped]

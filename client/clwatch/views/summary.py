@@ -2,10 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from clwatch.protocol import timing
 from clwatch.protocol.record import Record
+from clwatch.protocol.report import Kernel
 from clwatch.results import Outcome, Result, ResultKey
 from clwatch.views import words
 from clwatch.views.grid import grid
@@ -64,7 +65,30 @@ def table(outcome: Outcome, *, hosts: bool) -> list[str]:
     printed = [next(lines)] if sections else []
     for title, section in sections.items():
         printed += [title, *(next(lines) for _ in section)]
-    return printed + notes.lines()
+    rows_of = [(result, kernel) for result in outcome for kernel in result.kernels.values()]
+    return printed + notes.lines() + legend(rows_of, hosts=hosts)
+
+
+def legend(rows: Sequence[tuple[Result, Kernel]], *, hosts: bool) -> list[str]:
+    """The lines under a table of these kernels: what `~` means, and what they were compared with."""
+    compared = {result.key: result for result, kernel in rows if words.is_compared(result.report, kernel)}
+    assumed = any(words.is_assumed(kernel) for _, kernel in rows)
+    return [words.ASSUMED] * assumed + bases(compared.values(), hosts=hosts)
+
+
+def bases(results: Iterable[Result], *, hosts: bool) -> list[str]:
+    """One line if all have the same base. Otherwise one for each program, as each result has its own."""
+    named = [(text, result.report) for result in results if (text := words.against(result.report))]
+    if len({text for text, _ in named}) == 1:
+        return [f"changes are {named[0][0]}"]
+    programs: dict[str, dict[str, list[str]]] = {}
+    for text, report in named:
+        targets = programs.setdefault(words.program(report), {}).setdefault(text, [])
+        targets.append(words.target(report, hosts=hosts))
+    return [
+        f"changes in {program} are " + ", ".join(f"{text} [{', '.join(them)}]" for text, them in its.items())
+        for program, its in programs.items()
+    ]
 
 
 def _rows(name: str, target: str, result: Result, notes: Footnotes) -> Iterator[tuple[str, ...]]:
@@ -72,8 +96,9 @@ def _rows(name: str, target: str, result: Result, notes: Footnotes) -> Iterator[
         state = result.report.missing.get("kernels", "") if result.ok else "failed"
         yield (f"  {words.UNKNOWN}", target, "", "", "", "", "", state)
         return
-    figures = (words.registers(kernel), words.spills(kernel), words.occupancy(kernel))
-    change = words.change(kernel)
+    registers, spills, change = words.registers(kernel), words.spills(kernel), words.change(kernel)
+    occupancy = words.occupancy(kernel, words.timed_steps(result.report, name))
+    occupancy = f"{notes.marks(words.occupancy_remarks(kernel))} {occupancy}".lstrip()
     launches = [
         (launch, _time(found), words.rates(found), words.verdict(found), timing.remarks(found))
         for launch, found in kernel.timings.items()
@@ -83,8 +108,9 @@ def _rows(name: str, target: str, result: Result, notes: Footnotes) -> Iterator[
     for launch, time, rate, verdict, remarks in launches or [untimed]:
         label = name if launch == "default" else f"{name} ({launch})"
         verdict = f"{verdict} {notes.marks(remarks)}".rstrip()
+        figures = (registers, spills, words.launch_vectorization(kernel, launch) or occupancy)
         yield (f"  {label}", target, *figures, time, rate, "; ".join(filter(None, (verdict, change))))
-        figures, change = ("", "", ""), ""
+        registers = spills = occupancy = change = ""
 
 
 def _time(found: timing.Timing) -> str:

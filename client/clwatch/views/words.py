@@ -1,14 +1,23 @@
 """Figures, changes and diagnostics in words, the same in every view."""
 
+import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from clwatch.protocol.analysis import Occupancy
 from clwatch.protocol.messages import ProjectState
 from clwatch.protocol.report import Diagnostic, Kernel, Report
-from clwatch.protocol.timing import Timing, verdict_text
+from clwatch.protocol.timing import StepTime, Timing, verdict_text
 from clwatch.results import Result
 
 UNKNOWN = "-"
+EARLY = "early figures"
+ASSUMED = "~ assumes a work-group or local memory size that no launch gives"
+_ASSUMPTIONS = {
+    "work_group": "the size of a group is assumed",
+    "local_arguments": "local arguments of unknown size are not counted",
+}
+_UNRECORDED = "the sizes are assumed, and not a launch's"
 _CHANGES = {
     "vector_registers": "registers",
     "spill_bytes": "spill bytes",
@@ -35,28 +44,95 @@ def spills(kernel: Kernel) -> str:
     return UNKNOWN if kernel.spill_bytes is None else f"{kernel.spill_bytes} B" if kernel.spill_bytes else "0"
 
 
-def occupancy(kernel: Kernel) -> str:
-    """Waves on a GPU. On the CPU, what stands for it: whether the kernel was vectorized."""
-    if kernel.occupancy:
-        return f"{kernel.occupancy.waves}/{kernel.occupancy.max_waves}"
+def occupancy(kernel: Kernel, timed: Sequence[StepTime] | None = None) -> str:
+    """`12/16` waves on a GPU, or `~12/16` where a size is assumed. On the CPU, its vectorization."""
+    if found := kernel.occupancy:
+        return f"{'~' * is_assumed(kernel)}{found.waves}/{found.max_waves}"
+    return vectorization(kernel, timed)
+
+
+def is_assumed(kernel: Kernel) -> bool:
+    return kernel.occupancy is not None and kernel.occupancy.assumed != ()
+
+
+def occupancy_in_full(found: Occupancy) -> str:
+    """`4 of 16 at 256 work-items a group, in launch big`, with what was assumed."""
+    text = f"{found.waves} of {found.max_waves}"
+    text += f" at {found.work_group} work-items a group" * bool(found.work_group)
+    text += f", in launch {found.launch}" * bool(found.launch)
+    text += f", the lowest of {found.launches}" * (found.launches > 1)
+    doubts = [_UNRECORDED] if found.assumed is None else [_ASSUMPTIONS[name] for name in found.assumed]
+    return f"{text} ({'; '.join(doubts)})" if doubts else text
+
+
+def occupancy_remarks(kernel: Kernel) -> list[str]:
+    """What a cell has no room for: which of several launches it is of, or why it is 0."""
+    if (found := kernel.occupancy) and not found.waves:
+        what = f"launch {found.launch}" if found.launch else "the kernel"
+        return [": ".join(filter(None, (f"{what} cannot run", found.advice)))]
+    if found and found.launches > 1:
+        return [f"the occupancy is that of launch {found.launch}, the lowest of {found.launches}"]
+    return []
+
+
+def timed_steps(report: Report, kernel: str) -> list[StepTime]:
+    """Also in the pipelines that are reported with another kernel."""
+    timings = (found for other in report.kernels.values() for found in other.timings.values())
+    return [step for found in timings for step in found.steps if step.kernel == kernel]
+
+
+def vectorization(kernel: Kernel, timed: Sequence[StepTime] | None = None) -> str:
+    """`73% simd x8`: how much of the arithmetic is wide. Of the code that was timed, the least wide counts."""
+    if timed is None:
+        timed = [step for found in kernel.timings.values() for step in found.steps[-1:]]
+    if known := [step for step in timed if step.vector_share is not None]:
+        least = min(known, key=lambda step: step.vector_share or 0)
+        return _wide(least.vector_share, least.vector_width)
     if kernel.vectorized is None:
         return UNKNOWN
-    return (
-        "as written"
-        if not kernel.vectorized
-        else f"simd x{kernel.vector_width}"
-        if kernel.vector_width
-        else "simd"
-    )
+    return _wide(kernel.vector_share, kernel.vector_width) if kernel.vectorized else "as written"
+
+
+def launch_vectorization(kernel: Kernel, launch: str) -> str:
+    """Of the code that one launch ran, or nothing."""
+    steps = kernel.timings[launch].steps[-1:] if launch in kernel.timings else ()
+    return vectorization(kernel, steps) if steps and steps[0].vector_share is not None else ""
+
+
+def _wide(share: float | None, width: int | None) -> str:
+    if share == 0:
+        return "scalar"
+    amount = "?" if share is None else "<1" if share < 0.01 else math.floor(round(100 * share, 6))
+    return f"{amount}% simd" + f" x{width}" * (width not in (None, 1))
 
 
 def change(kernel: Kernel, *, brief: bool = False) -> str:
-    """`+2 registers, -14 instructions`, or `+2 regs, -14 instrs`"""
+    """`+2 registers, -14 instructions`, or `+2 regs, -14 instrs`. Says so if the figures are early."""
     names = _CHANGES | _BRIEF if brief else _CHANGES
     changes = ((kernel.change.get(figure), word) for figure, word in names.items())
-    return ", ".join(
+    listed = ", ".join(
         f"{amount:+} {word[:-1] if abs(amount) == 1 else word}" for amount, word in changes if amount
     )
+    return ": ".join(filter(None, (EARLY * kernel.early, listed)))
+
+
+def base_name(report: Report) -> str | None:
+    """An older daemon names only a baseline."""
+    if report.base:
+        return report.base.name
+    return None if "baseline" in report.missing else report.baseline
+
+
+def against(report: Report) -> str:
+    """`against revision 12 (N was 4, and is 8)`, or nothing for a first build."""
+    settings = "; ".join(report.base.settings) if report.base else ""
+    return f"against {name}" + f" ({settings})" * bool(settings) if (name := base_name(report)) else ""
+
+
+def is_compared(report: Report, kernel: Kernel) -> bool:
+    """Whether its row says anything that a reader needs the base for."""
+    judged = any(found.verdict != "first" or found.differences for found in kernel.timings.values())
+    return bool(judged or kernel.change or report.baseline or (report.base and report.base.settings))
 
 
 def verdict(timing: Timing, *, brief: bool = False) -> str:

@@ -8,6 +8,7 @@ from clwatch.protocol import timing
 from clwatch.protocol.analysis import Curve, Occupancy
 from clwatch.protocol.history import Revision
 from clwatch.protocol.record import Record
+from clwatch.views import words
 from clwatch.views.history import when
 
 WIDTH, HEIGHT = 360, 136
@@ -67,7 +68,7 @@ def times(saves: Sequence[Revision], kernel: str, launch: str) -> Chart | None:
             x(index),
             y(found.median_ns),
             f"revision {save.id}, {when(save)}{f', commit {save.commit[:8]}' if save.commit else ''}\n"
-            + timing.describe(found),
+            + "\n".join(filter(None, (timing.describe(found), words.against(save.report)))),
             found.verdict,
             found.interval_ns and (y(max(found.interval_ns[0], 0)), y(min(found.interval_ns[1], top))),
         )

@@ -28,6 +28,11 @@ class Sheet(Record):
     def kernel(self) -> Kernel:
         return self.report.kernels[self.name]
 
+    @property
+    def occupancy(self) -> str:
+        """Or on a CPU, its vectorization."""
+        return words.occupancy(self.kernel, words.timed_steps(self.report, self.name))
+
 
 class Entrant(Record):
     sheet: Sheet
@@ -80,6 +85,8 @@ class Overview:
             for name in report.kernels:
                 self.sheets.append(sheet := Sheet(f"k{len(self.sheets) + 1}", name, column, dossier))
                 families.setdefault(name, Family()).add(sheet)
+        rows = [(sheet.dossier.result, sheet.kernel) for sheet in self.sheets]
+        self.legend = summary.legend(rows, hosts=self.hosts)
         self._rank(dossiers)
 
     def _rank(self, dossiers: list[Dossier]) -> None:

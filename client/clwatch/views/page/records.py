@@ -6,13 +6,14 @@ from msgspec.structs import replace
 
 from clwatch import past
 from clwatch.figures import figures
-from clwatch.protocol.diff import listing_diff
+from clwatch.protocol.base import Base
 from clwatch.protocol.history import Revision
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel, Report, Slot
 from clwatch.protocol.timing import Timing
 from clwatch.results import Result, in_order
-from clwatch.views.comparison import daemon_diffs
+from clwatch.views import words
+from clwatch.views.comparison import daemon_diffs, diff_files
 
 SAVES = 50
 """How many of a result's saves are plotted."""
@@ -24,17 +25,29 @@ class Dossier(Record):
     """As they were compiled, whatever is on the disk by now."""
     saves: tuple[Revision, ...] = ()
     """Newest first, from this result's own."""
-    against: str | None = None
-    """What `diffs` and each kernel's `change` compare with."""
     diffs: dict[str, bytes] = {}
-    """By kernel. Empty where the code is the same, and absent where there was none."""
+    """By kernel, against the report's base. A kernel whose code is the same may be absent."""
+
+    @property
+    def against(self) -> str:
+        """What the verdicts, each kernel's `change` and the diffs compare with, in words."""
+        return words.against(self.result.report)
+
+    def is_unchanged(self, kernel: str) -> bool:
+        """For one with no diff: whether its code is the base's, and not merely absent from there."""
+        report = self.result.report
+        if not (self.against and (listing := report.kernels[kernel].listing)):
+            return False
+        base = next((save for save in self.saves if report.base and save.id == report.base.revision), None)
+        return kernel in self.diffs or not base or base.report.files.get(listing) == report.files[listing]
 
 
 def dossiers(results: Iterable[Result]) -> list[Dossier]:
     ordered = in_order(results)
     projects: dict[tuple[str, str], dict[Slot, Dossier]] = {}
     for result in ordered:
-        projects.setdefault(result.key[:2], {})[result.report.slot] = _begun(result)
+        begun = Dossier(result, diffs=daemon_diffs(result))
+        projects.setdefault(result.key[:2], {})[result.report.slot] = begun
     for (host, root), found in projects.items():
         for save in past.recorded(host, root, tuple({slot.program for slot in found})):
             dossier = found.get(save.report.slot)
@@ -43,28 +56,20 @@ def dossiers(results: Iterable[Result]) -> list[Dossier]:
     return [projects[result.key[:2]][result.report.slot] for result in ordered]
 
 
-def _begun(result: Result) -> Dossier:
-    if (baseline := result.report.baseline) and "baseline" not in result.report.missing:
-        same = {name: b"" for name, kernel in result.kernels.items() if kernel.listing}
-        return Dossier(result, against=baseline, diffs=same | daemon_diffs(result))
-    # The daemon compared it with its last build, which is this same one if nothing was saved since.
-    kernels = {name: replace(kernel, change={}) for name, kernel in result.kernels.items()}
-    return Dossier(_having(result, kernels))
-
-
 def _with(dossier: Dossier, save: past.Save) -> Dossier:
-    baseline = dossier.result.report.baseline
-    if not dossier.saves:
-        if not _is_of(save.report, dossier.result.report):
-            return dossier  # saved since, or this one did not build
-        result = (
-            dossier.result if baseline or save.report.baseline else _judged_as(dossier.result, save.report)
-        )
-        own = replace(save.revision, report=result.report) if _is_timed(result.report) else save.revision
-        return replace(dossier, result=result, sources=save.sources(), saves=(own,))
-    if len(dossier.saves) == 1 and not baseline:
-        dossier = _compared(dossier, save)
-    return replace(dossier, saves=(*dossier.saves, save.revision))
+    if dossier.saves:
+        report = dossier.result.report
+        compared = dossier.diffs or any(words.is_compared(report, one) for one in report.kernels.values())
+        if compared and not (report.base or report.baseline):
+            dossier = _against_unnamed(dossier, save.revision)
+        return replace(dossier, saves=(*dossier.saves, save.revision))
+    if not _is_of(save.report, dossier.result.report):
+        return dossier  # saved since, or this one did not build
+    if _is_against_itself(dossier.result.report, save.revision):
+        dossier = _judged_as(dossier, save)
+    report = dossier.result.report
+    own = replace(save.revision, report=report) if _is_timed(report) else save.revision
+    return replace(dossier, sources=save.sources(), saves=(own,))
 
 
 def _is_of(saved: Report, now: Report) -> bool:
@@ -79,50 +84,62 @@ def _is_timed(report: Report) -> bool:
     return any(kernel.timings for kernel in report.kernels.values())
 
 
-def _judged_as(result: Result, saved: Report) -> Result:
-    """Today's times, with the verdicts that the save got: timing it again only compares it with itself."""
+def _is_against_itself(report: Report, own: Revision) -> bool:
+    """As a build is when nothing was saved since the last one."""
+    timings = (found for kernel in report.kernels.values() for found in kernel.timings.values())
+    raced = any(found.ratio or found.verdict not in ("first", "same") for found in timings)
+    return not (report.baseline or raced) and (not report.base or report.base.revision == own.id)
 
-    def judged(now: Timing, then: Timing | None) -> Timing:
-        sizes = [[(step.global_size, step.local_size) for step in one.steps] for one in (now, then or now)]
-        if not then or now.verdict != "same" or now.ratio or sizes[0] != sizes[1]:
-            return now
-        differences = (*now.differences, *(one for one in then.differences if one.against == "previous"))
-        return replace(
-            now,
-            verdict=then.verdict,
-            ratio=then.ratio,
-            ratio_interval=then.ratio_interval,
-            differences=differences,
-        )
 
-    kernels = {}
-    for name, kernel in result.kernels.items():
-        timings = {
-            key: judged(now, saved.kernels[name].timings.get(key)) for key, now in kernel.timings.items()
+def _judged_as(dossier: Dossier, save: past.Save) -> Dossier:
+    """Today's times, with the base, verdicts, changes and diffs that the save got: all of them or none."""
+    saved, kernels = save.report, {}
+    for name, kernel in dossier.result.kernels.items():
+        then = saved.kernels[name]
+        if figures(then) != figures(kernel):  # the launch was edited, so the save's changes are not these
+            return dossier
+        timings = {key: _verdict_of(then.timings.get(key), now) for key, now in kernel.timings.items()}
+        kernels[name] = replace(kernel, change=then.change, timings=timings)
+    blobs = {name: saved.files[file] for name, file in diff_files(saved).items()}
+    texts = save.fetch(blobs)
+    dossier = _having(dossier, kernels, saved.base)
+    report = replace(dossier.result.report, baseline=saved.baseline if words.base_name(saved) else None)
+    diffs = {name: texts[blob] for name, blob in blobs.items()}
+    return replace(dossier, result=replace(dossier.result, report=report), diffs=diffs)
+
+
+def _against_unnamed(dossier: Dossier, previous: Revision) -> Dossier:
+    """Release 0.1.0 named no base, and took its verdicts from an older save if the previous was not timed."""
+    kernels = dossier.result.kernels
+    if not _is_timed(previous.report):
+        kernels = {
+            name: replace(it, timings={key: _verdict_of(None, now) for key, now in it.timings.items()})
+            for name, it in kernels.items()
         }
-        kernels[name] = replace(kernel, timings=timings)
-    return _having(result, kernels)
+    return _having(dossier, kernels, Base(f"revision {previous.id}", previous.id))
 
 
-def _having(result: Result, kernels: dict[str, Kernel]) -> Result:
-    return replace(result, report=replace(result.report, kernels=kernels))
+def _verdict_of(then: Timing | None, now: Timing) -> Timing:
+    """`now`, judged as `then` was. With no verdict if that is missing, or was of another launch."""
+    sizes = [[(step.global_size, step.local_size) for step in one.steps] for one in (now, then or now)]
+    if not then or sizes[0] != sizes[1]:
+        then = Timing(0, 0, "first")
+    return replace(
+        now,
+        verdict=then.verdict,
+        ratio=then.ratio,
+        ratio_interval=then.ratio_interval,
+        differences=(
+            *(one for one in now.differences if one.against != "previous"),
+            *(one for one in then.differences if one.against == "previous"),
+        ),
+        not_compared=(
+            *(one for one in now.not_compared if one.against != "previous"),
+            *(one for one in then.not_compared if one.against == "previous"),
+        ),
+    )
 
 
-def _compared(dossier: Dossier, previous: past.Save) -> Dossier:
-    result, old = dossier.result, previous.report
-    kernels, listings = dict(result.kernels), {}
-    for name in kernels.keys() & old.kernels.keys():
-        was, now = figures(old.kernels[name]), figures(kernels[name])
-        change = {
-            figure: now[figure] - was[figure] for figure in now if was.get(figure, now[figure]) != now[figure]
-        }
-        kernels[name] = replace(kernels[name], change=change)
-        if (before := old.kernels[name].listing) and (after := kernels[name].listing):
-            listings[name] = (old.files[before], after)
-    changed = {name: blob for name, (blob, after) in listings.items() if blob != result.report.files[after]}
-    texts = previous.fetch(changed)
-    diffs = {
-        name: listing_diff(texts[blob], result.read(after), name) if name in changed else b""
-        for name, (blob, after) in listings.items()
-    }
-    return replace(dossier, result=_having(result, kernels), against="the previous save", diffs=diffs)
+def _having(dossier: Dossier, kernels: dict[str, Kernel], base: Base | None) -> Dossier:
+    report = replace(dossier.result.report, kernels=kernels, base=base)
+    return replace(dossier, result=replace(dossier.result, report=report))
