@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.record import Record
 from clwatch.protocol.target import Target
-from clwatchd.analysis import ir_kernels
+from clwatchd.analysis import llvm_ir
 from clwatchd.backends import clang_options, tool
 from clwatchd.backends.interface import Build, Compiled, Unit
 
@@ -27,13 +27,9 @@ _NEWEST, _OLDEST = 40, 18  # before 18, clang linked no built-ins into IR that i
 _LIBCLC = ("/usr/lib/clc", "/usr/lib64/clc", "/usr/share/clc", "/usr/local/share/clc")
 # clang 21 and later move each kernel's body into a twin, which other kernels can call.
 _TWIN = "__clang_ocl_kern_imp_"
-_HELPER = re.compile(
-    rb"(?m)^define (?>(?:dso_local |hidden |protected |available_externally )*)"
-    rb"(?![^@\n]*_kernel |internal |private |linkonce|weak)"
-)
 # A variable in IR or PTX. No linker follows, so it would be read as zeros.
 _UNDEFINED = re.compile(rb"(?m)^(?:@(\S+) = external |\.extern \.(?:const|global) (?:[.\d]\w* )*([\w$]+))")
-_TWIN_ATTRIBUTES = re.compile(rb"(?m)^(define [^@\n]*@" + _TWIN.encode() + rb".*?\) [\w ]*)#(\d+)")
+_TWIN_ATTRIBUTES = re.compile(rb"(\n%b@%b.*?\) [\w ]*)#(\d+)" % (llvm_ir.DEFINE, _TWIN.encode()))
 
 
 class Machine(Record):
@@ -108,13 +104,13 @@ def translate(program: str, machine: Machine, unit: Unit) -> Translated:
     whole = machine.completed(_whole(parsed.output))
     lowered = tool.run(*common, *_linking(machine.libraries), *machine.output, "-x", "ir", "-", stdin=whole)
     log = parsed.log + lowered.log.replace(_TWIN, "")
-    undefined = [ir_kernels.unquoted(b"".join(name)) for name in _UNDEFINED.findall(lowered.output)]
+    undefined = [llvm_ir.unquoted(b"".join(name)) for name in _UNDEFINED.findall(lowered.output)]
     log += "".join(f"error: undefined symbol: {name}\n" for name in undefined)
     if undefined or not lowered.ok:
         return Translated(Build("error", log, added_options=machine.front_end))
     kernels = {
         name: Compiled(kernel, None)
-        for name, kernel in ir_kernels.kernels(parsed.output).items()
+        for name, kernel in llvm_ir.kernels(parsed.output).items()
         if not name.startswith("_GLOBAL__sub_I")  # C++'s constructors, which the optimiser usually folds away
     }
     return Translated(Build("partial", log, kernels, added_options=machine.front_end), lowered.output)
@@ -165,7 +161,7 @@ def _linking(libraries: Sequence[str]) -> list[str]:
 
 def _whole(ir: bytes) -> bytes:
     """Only kernels can be called from outside, and no twin is left to be listed or counted."""
-    ir = _HELPER.sub(b"define internal ", ir)
+    ir = llvm_ir.internalized(ir)
     # With this mark, llvm-spirv takes the built-ins of C++ for OpenCL for unknown functions.
     ir = re.sub(rb"\n!opencl\.cxx\.version = .*", b"", ir)
     groups = dict(re.findall(rb"(?m)^attributes #(\d+) = (.*)$", ir))

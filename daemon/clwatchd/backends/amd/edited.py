@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from clwatchd.analysis import amdgcn, ir_kernels
+from clwatchd.analysis import amdgcn, llvm_ir
 from clwatchd.analysis.listing import Listing
 from clwatchd.backends.amd import chips, code_object, ir, source
 from clwatchd.backends.amd.elf import CodeObject
@@ -27,7 +27,7 @@ def from_ir(steps: Steps, unit: Unit, libraries: Libraries) -> Build:
     text = unit.text
     _check_target(steps, _IR_TARGET.search(text))
     steps.verify(text)
-    places = ir_kernels.own_definitions(text, unit.source)
+    places = llvm_ir.own_definitions(text, unit.source)
     needed = ir.undefined_functions(text)
     library = libraries.covering(needed, steps.processor, steps.options.front_end) if needed else None
     build = source.finish(steps, text, steps.generate(text, library), places)

@@ -4,10 +4,9 @@ import re
 import shlex
 from collections.abc import Sequence
 
-_NAME = rb'@("[^"]*"|[\w.$-]+)'
+from clwatchd.analysis import llvm_ir
+
 _KERNEL_CALL = re.compile(rb"(\n  (?:\w+ )?call amdgpu_kernel [^\n]*\))")
-_DEFINED = re.compile(rb"\ndefine [^@\n]*" + _NAME)
-_DECLARED = re.compile(rb"\ndeclare [^@\n]*@(?!llvm\.)([\w.$]+)\(")
 _OPTIONS = b"; clBuildProgram options: "
 _MAIN_FILE = re.compile(rb'\nsource_filename = ("[^"]*")')
 
@@ -17,7 +16,7 @@ def renamed(text: bytes, source: str) -> bytes:
     main = _MAIN_FILE.search(text)
     if not main:
         return text
-    name = b'"%b"' % re.sub(rb"[^ !#-\[\]-~]", lambda m: b"\\%02X" % m[0][0], source.encode())
+    name = llvm_ir.quoted(source)
     # The checksum is of the joined text, and the assembler wants one for every file or for none.
     file = re.compile(rb"!DIFile\(filename: %b[^\n]*" % re.escape(main[1]))
     body = file.sub(lambda _: b'!DIFile(filename: %b, directory: ".")' % name, text[main.end() :])
@@ -49,10 +48,10 @@ def function_names(text: bytes) -> set[bytes]:
 
 
 def undefined_functions(text: bytes) -> set[str]:
-    return {name.decode() for name in _DECLARED.findall(text)}
+    return {name.decode() for name in llvm_ir.declared(text) if not name.startswith((b"llvm.", b'"'))}
 
 
 def functions_from_outside(text: bytes, assembly: bytes) -> int:
     """How many of the assembly's functions the IR does not define."""
     emitted = re.findall(rb"\n\t\.type\t([^\n]+),@function", assembly)
-    return len(set(emitted).difference(_DEFINED.findall(text)))
+    return len(set(emitted).difference(llvm_ir.defined(text)))

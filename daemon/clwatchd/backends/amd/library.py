@@ -14,13 +14,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from clwatch.protocol.record import digest
+from clwatchd.analysis.llvm_ir import BODY, DEFINE, NAME
 from clwatchd.backends.amd.comgr import Action, Comgr
 
 _KEPT = 256  # libraries; enough for every chip under a few sets of options
 _MOST_NAMES = 2000  # beyond this, carrying other programs' built-ins costs more than it saves
-_DEFINITION = re.compile(rb"(?ms)^(?:define [^@\n]*@(?!\d)([^(]+)\(.*?^}|@(\w+) = [\w ]*\balias [^\n]*)\n")
+_DEFINITION = re.compile(rb"(?m)^(?:%b@(?!\d)(%b)%b|@(\w+) = [\w ]*\balias .*)\n" % (DEFINE, NAME, BODY))
 """A function or an alias: `bitselect` for uint is an alias of that for int. Numbered ones cannot move."""
-_WAS_PUBLIC = re.compile(rb"(?m)^(define (?=[^@\n]*@_(?!ZL))|@_\w+ = (?=[\w ]*\balias ))internal ")
+_WAS_PUBLIC = re.compile(rb"(?m)^(?=%b@_(?!ZL)|@_\w+ = [\w ]*\balias )(\S+ (?:= )?)internal " % DEFINE)
 
 _COMMON = {
     "get_global_id get_local_id get_group_id get_global_size get_local_size get_num_groups barrier": "j",

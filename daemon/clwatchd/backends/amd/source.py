@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from clwatch.protocol.analysis import Occupancy
-from clwatchd.analysis import amdgcn, ir_kernels
+from clwatchd.analysis import amdgcn, llvm_ir
 from clwatchd.analysis.chips import chip as occupancy_model
 from clwatchd.backends.amd import ir
 from clwatchd.backends.amd.declarations import Declarations
@@ -23,7 +23,7 @@ def build(steps: Steps, declarations: Declarations, libraries: Libraries | None)
         return built
     steps.log = ""
     text = _front_end(steps, declarations, with_library=True)
-    return finish(steps, text, steps.generate(text, None), ir_kernels.definitions(text))
+    return finish(steps, text, steps.generate(text, None), llvm_ir.definitions(text))
 
 
 def _with_pruned_library(steps: Steps, declarations: Declarations, libraries: Libraries) -> Build | None:
@@ -36,14 +36,14 @@ def _with_pruned_library(steps: Steps, declarations: Declarations, libraries: Li
     if ir.functions_from_outside(text, assembly) > 1:  # not inlined, and in another order than the driver's
         return None
     try:
-        return finish(steps, text, assembly, ir_kernels.definitions(text))
+        return finish(steps, text, assembly, llvm_ir.definitions(text))
     except Refused:
         if "error: undefined symbol" in steps.log:  # which may be one of the library's variables
             return None
         raise
 
 
-def finish(steps: Steps, text: bytes, assembly: bytes, places: dict[str, ir_kernels.Definition]) -> Build:
+def finish(steps: Steps, text: bytes, assembly: bytes, places: dict[str, llvm_ir.Definition]) -> Build:
     binary = steps.assemble(assembly)
     code, program = CodeObject(binary), amdgcn.functions(assembly.decode(errors="replace"))
     model = occupancy_model(code.chip.processor, None)
@@ -61,7 +61,7 @@ def finish(steps: Steps, text: bytes, assembly: bytes, places: dict[str, ir_kern
 def _front_end(steps: Steps, declarations: Declarations, *, with_library: bool) -> bytes:
     text = _declared_as_needed(steps, declarations, with_library)
     if not steps.chip.has_images:  # else the assembler would list every image instruction, with no reason
-        refused = {name: place for name, place in ir_kernels.definitions(text).items() if place.takes_images}
+        refused = {name: place for name, place in llvm_ir.definitions(text).items() if place.takes_images}
         for name, place in refused.items():
             reason = f"the kernel {name} takes an image, and {steps.processor} has no image support"
             steps.error(reason, place.file, place.line)

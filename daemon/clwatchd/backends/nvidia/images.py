@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from clwatch.protocol.report import Argument, Kernel
+from clwatchd.analysis import llvm_ir
 
-_DECLARATION = re.compile(
-    rb"(?m)^declare [^@\n]*@(?P<symbol>_Z\d+(?P<verb>read|write|get)_image(?P<what>f|i|ui|_[a-z_]+)"
-    rb"14ocl_image(?P<dimensions>[123])d_(?P<access>ro|wo)(?P<sampler>11ocl_sampler)?(?P<rest>\w*))\(.*"
+_BUILT_IN = re.compile(
+    r"_Z\d+(?P<verb>read|write|get)_image(?P<what>f|i|ui|_[a-z_]+)"
+    r"14ocl_image(?P<dimensions>[123])d_(?P<access>ro|wo)(?P<sampler>11ocl_sampler)?(?P<rest>\w*)"
 )
 _SAMPLER_CALL = re.compile(rb"@__translate_sampler_initializer\(i32 (\d+)\)")
 _SAMPLER_NAME = "__clwatch_sampler_"
@@ -28,7 +29,7 @@ _QUERIES = ("width", "height", "depth", "channel_order", "channel_data_type")
 def with_functions(ir: bytes) -> bytes:
     """Defines the image built-ins that the IR declares."""
     ir = _SAMPLER_CALL.sub(lambda call: _sampler_handle(int(call[1])).encode(), ir)
-    return _DECLARATION.sub(lambda match: _definition(match) or match[0], ir)
+    return llvm_ir.with_bodies(ir, _definition)
 
 
 def with_references(ptx: bytes, kernels: Mapping[str, Kernel]) -> bytes:
@@ -93,10 +94,10 @@ def _sampler_declaration(bits: int) -> str:
     return f".global .samplerref {_SAMPLER_NAME}{bits} = {{ {', '.join(fields)} }};\n"
 
 
-def _definition(match: re.Match[bytes]) -> bytes | None:
-    symbol, verb, what, access, rest = (
-        match[key].decode() for key in ("symbol", "verb", "what", "access", "rest")
-    )
+def _definition(symbol: str) -> str | None:
+    if not (match := _BUILT_IN.fullmatch(symbol)):
+        return None
+    verb, what, access, rest = match.group("verb", "what", "access", "rest")
     dimensions, what = int(match["dimensions"]), what.lstrip("_")
     element, lanes = "float" if what == "f" else "i32", (1, 2, 4)[dimensions - 1]
     position = "" if lanes == 1 else f"Dv{lanes}_"
@@ -114,7 +115,7 @@ def _definition(match: re.Match[bytes]) -> bytes | None:
     else:
         return None
     head = f"define internal {result} @{symbol}({', '.join(parameters)}) alwaysinline nounwind {{"
-    return "\n".join((head, *body, "}")).encode()
+    return "\n".join((head, *body, "}"))
 
 
 def _vector(element: str, lanes: int) -> str:

@@ -4,9 +4,9 @@ import math
 import re
 import struct
 
+from clwatchd.analysis import llvm_ir
 from clwatchd.backends.nvidia import images
 
-_DECLARATION = re.compile(r"(?m)^declare [^@\n]*@(_Z\d+\w+)\(.*")
 _NATIVE = re.compile(r"_Z\d+native_(exp|log|log10)(f|Dv(\d+)_f)")
 _FACTORS = {"exp": math.log2(math.e), "log": math.log(2), "log10": math.log10(2)}
 _ATOMIC = re.compile(r"_Z\d+atom_([a-z]+)PU3AS([13])V?([lm])\3*")
@@ -38,19 +38,19 @@ class _Function:
 
 def with_functions(ir: bytes) -> bytes:
     """Defines those that the IR declares."""
-    text = images.with_functions(ir).decode("latin-1")
+    ir = images.with_functions(ir)
     callees: dict[str, str] = {}
 
-    def defined(declaration: re.Match[str]) -> str:
-        name = declaration[1]
+    def definition(name: str) -> str | None:
         if not (function := _global_id(name) or _native(name) or _atomic(name)):
-            return declaration[0]
+            return None
         callees.update(function.callees)
         return function.text(name)
 
-    completed = _DECLARATION.sub(defined, text)
-    declarations = (line for name, line in callees.items() if f"@{name}(" not in text)
-    return "".join((completed, *declarations)).encode("latin-1")
+    completed = llvm_ir.with_bodies(ir, definition)
+    return (
+        completed + "".join(line for name, line in callees.items() if f"@{name}(".encode() not in ir).encode()
+    )
 
 
 def _global_id(name: str) -> _Function | None:

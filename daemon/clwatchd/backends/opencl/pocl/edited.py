@@ -4,12 +4,12 @@ import re
 
 from msgspec.structs import replace
 
+from clwatchd.analysis import llvm_ir
 from clwatchd.backends.interface import Build, Compiled, Unit
 from clwatchd.backends.opencl.pocl.ir import Module
 from clwatchd.backends.opencl.pocl.llvm import InvalidIrError, Llvm
 from clwatchd.backends.opencl.vendor import RefusedError
 
-_DEFINED = re.compile(rb'\s*define [^@]*@"?([^"(]+)')
 _ATTACHMENTS = re.compile(r" #\d+|, ![\w.]+ !\d+|\s*;.*")
 _DEBUG_VERSION = b'!"Debug Info Version"'
 
@@ -41,8 +41,7 @@ def foreign(unit: Unit) -> RefusedError:
 
 
 def with_definitions(unit: Unit, base: Build) -> Build:
-    matches = (_DEFINED.match(line) for line in unit.text.split(b"\n"))
-    lines = {match[1].decode(errors="replace"): number for number, match in enumerate(matches, 1) if match}
+    lines = {name: place.line for name, place in llvm_ir.own_definitions(unit.text, unit.source).items()}
     kernels = {
         name: Compiled(replace(kernel.figures, file=unit.source, line=lines.get(name)), None)
         for name, kernel in base.kernels.items()

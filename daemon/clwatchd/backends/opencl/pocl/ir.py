@@ -12,16 +12,16 @@ from collections import Counter
 from collections.abc import Iterable
 
 from clwatch.protocol.record import Record, digest
-from clwatchd.analysis.ir_kernels import unquoted
+from clwatchd.analysis.llvm_ir import BODY, DECLARE, DEFINE, NAME, quoted, unquoted
 
 Place = tuple[str, int]
 RANKED_FILE = "<ranked>"
 """The one file that a part's text names."""
 
-_GLOBAL = rb'@(?:[-\w.$]+|"[^"]*")'
+_GLOBAL = b"@" + NAME
 _DEFINITION = re.compile(
-    rb"^(?:define [^@\n]*(%b).*\n(?>(?:(?!\}).*\n)*)\}" % _GLOBAL
-    + rb"|(?:declare [^@\n]*(%b)|(%b|![-\w.]+) = |attributes (#\d+)).*)\n" % (_GLOBAL, _GLOBAL),
+    rb"^(?:%b(%b)%b" % (DEFINE, _GLOBAL, BODY)
+    + rb"|(?:%b(%b)|(%b|![-\w.]+) = |attributes (#\d+)).*)\n" % (DECLARE, _GLOBAL, _GLOBAL),
     re.MULTILINE,
 )
 _HEADER = re.compile(rb"(?m)^(?:target |module asm |[%$]).*\n")
@@ -37,8 +37,8 @@ _LISTS = re.compile(rb", (?:(?:globals|enums|imports|retained\w+): !\d+|column: 
 _SUPPLIED = re.compile(
     rb"@(?:llvm\.|_*pocl|_Z\d+get_|(?:sn)?printf$|write$|__translate_sampler|_printf_|_(?:global|group|local|num|work)_)"
 )
-_KERNEL = re.compile(rb"define .*(?:spir_kernel|!kernel_arg_access_qual) ")
-_SUBPROGRAM = re.compile(rb"define .*( !dbg (!\d+))")
+_KERNEL = re.compile(DEFINE + rb"(?:spir_kernel|@.*!kernel_arg_access_qual) ")
+_SUBPROGRAM = re.compile(DEFINE + rb"@.*( !dbg (!\d+))")
 # PoCL 3 makes a variable private even if it has no value.
 _DECLARED = re.compile(rb"@\S+ = (?:external |private \w* ?constant (?:[%\w.]+|\[[^]]*\]+|<[^>]*>), )")
 _LINE = re.compile(rb"\b(line|scopeLine): (\d+)")
@@ -184,9 +184,7 @@ class Module:
 
 
 def _symbol(name: str) -> bytes:
-    if re.fullmatch(r"[-a-zA-Z_.][-\w.]*", name, re.ASCII):
-        return b"@" + name.encode()
-    return b'@"%b"' % re.sub(rb"[\x80-\xff]", lambda match: b"\\%02X" % match[0][0], name.encode())
+    return b"@" + (name.encode() if re.fullmatch(r"[-a-zA-Z_.][-\w.]*", name, re.ASCII) else quoted(name))
 
 
 def _type_identities(header: bytes) -> dict[bytes, bytes]:

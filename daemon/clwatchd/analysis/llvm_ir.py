@@ -1,13 +1,30 @@
-"""Reads each kernel's signature and place from the LLVM IR that clang prints with `-cl-kernel-arg-info`."""
+"""LLVM IR as text: its names, its functions, and each kernel's signature and place.
+
+The capitals are parts for patterns. A pattern that starts with a line break is sought much faster than
+one that starts with `^`.
+"""
 
 import posixpath
 import re
+from collections.abc import Callable
 from typing import Any
 
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Argument, Kernel
 
-_DEFINITION = re.compile(rb'\ndefine [^@\n]*\b\w+_kernel [^@\n]*@("[^"]*"|[\w.$-]+)(.*)')
+NAME = rb'(?:[-\w.$]+|"[^"]*")'
+DEFINE, DECLARE = rb"define [^@\n]*", rb"declare [^@\n]*"
+"""All that stands before the `@` of a function's name."""
+BODY = rb".*\n(?>(?:(?!\}).*\n)*)\}"
+"""All that follows the name in a definition."""
+
+_DEFINED = re.compile(rb"\n%b@(%b)" % (DEFINE, NAME))
+_DECLARED = re.compile(rb"\n%b@(%b)\(.*" % (DECLARE, NAME))
+_KERNEL = re.compile(rb"\n%b\b\w+_kernel [^@\n]*@(%b)(.*)" % (DEFINE, NAME))
+_HELPER = re.compile(
+    rb"\ndefine (?>(?:dso_local |hidden |protected |available_externally )*)"
+    rb"(?![^@\n]*_kernel |internal |private |linkonce|weak)"
+)
 _NODE = re.compile(rb"\n!(\d+) = (?:distinct )?(!(?:DISubprogram|DIFile|\{).*)")
 _ITEM = re.compile(rb'!"([^"]*)"|i32 (\d+)')
 # The metadata numbers address spaces as SPIR does, whatever the target.
@@ -23,19 +40,40 @@ class Definition(Record):
 
 def kernels(ir: bytes) -> dict[str, Kernel]:
     nodes = dict(_NODE.findall(ir))
-    return {unquoted(name): _kernel(rest, nodes) for name, rest in _DEFINITION.findall(ir)}
+    return {unquoted(name): _kernel(rest, nodes) for name, rest in _KERNEL.findall(ir)}
 
 
 def definitions(ir: bytes) -> dict[str, Definition]:
     """Where each kernel is in its source, by the debug information."""
     nodes = dict(_NODE.findall(ir))
-    return {unquoted(name): _definition(rest, nodes) for name, rest in _DEFINITION.findall(ir)}
+    return {unquoted(name): _definition(rest, nodes) for name, rest in _KERNEL.findall(ir)}
 
 
 def own_definitions(ir: bytes, file: str) -> dict[str, Definition]:
-    """Where each kernel is in this very text."""
-    matches = enumerate((_DEFINITION.match(b"\n" + row) for row in ir.split(b"\n")), 1)
+    """Where each function is in this very text."""
+    matches = enumerate((_DEFINED.match(b"\n" + row.lstrip()) for row in ir.split(b"\n")), 1)
     return {unquoted(match[1]): Definition(file, number) for number, match in matches if match}
+
+
+def defined(ir: bytes) -> list[bytes]:
+    """The functions' names, as they are written."""
+    return _DEFINED.findall(ir)
+
+
+def declared(ir: bytes) -> list[bytes]:
+    return _DECLARED.findall(ir)
+
+
+def with_bodies(ir: bytes, definition: Callable[[str], str | None]) -> bytes:
+    """Replaces each declaration by the definition for its name, where there is one."""
+    return _DECLARED.sub(
+        lambda match: f"\n{text}".encode() if (text := definition(unquoted(match[1]))) else match[0], ir
+    )
+
+
+def internalized(ir: bytes) -> bytes:
+    """Only kernels can then be called from outside."""
+    return _HELPER.sub(b"\ndefine internal ", ir)
 
 
 def _definition(definition: bytes, nodes: dict[bytes, bytes]) -> Definition:
@@ -76,8 +114,12 @@ def _field(pattern: bytes, text: bytes) -> bytes:
     return match[1] if (match := re.search(pattern, text)) else b""
 
 
-def unquoted(quoted: bytes) -> str:
+def quoted(name: str) -> bytes:
+    return b'"%b"' % re.sub(rb"[^ !#-\[\]-~]", lambda m: b"\\%02X" % m[0][0], name.encode())
+
+
+def unquoted(text: bytes) -> str:
     """A name or string of LLVM's, with or without its quotes."""
     escape = re.compile(rb"\\(?:([0-9A-F]{2})|\\)")
-    plain = escape.sub(lambda m: bytes.fromhex(m[1].decode()) if m[1] else b"\\", quoted.strip(b'"'))
+    plain = escape.sub(lambda m: bytes.fromhex(m[1].decode()) if m[1] else b"\\", text.strip(b'"'))
     return plain.decode(errors="replace")
