@@ -1,6 +1,6 @@
 """The reader of AMD assembly."""
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from clwatchd.analysis import amdgcn
@@ -64,10 +64,12 @@ PIECES = st.sampled_from([*TEXT.splitlines(keepends=True), *TEXT.split(), " ", "
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
+@example('\t.file\t1 "a.h"\n\t.loc\t1 0 3\ns_nop 0\n')
 @given(st.lists(PIECES, max_size=60).map("".join))
 def test_any_text_gives_listings_of_single_instructions(text):
     program = amdgcn.functions(f".type k,@function\nk:\n{text}")
     for name in program:
         for one in amdgcn.listing(name, program, "gfx1100").instructions:
             assert one.opcode and "\n" not in one.opcode + one.operands
-            assert (one.line or 1) > 0
+            assert one.line is None or one.line > 0
+            assert one.line or not one.file

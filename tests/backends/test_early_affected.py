@@ -83,5 +83,7 @@ BITS += [b"\n#if A\n", b"\n#else\n", b"\n#endif\n", b"\n#define M ", b"\n#define
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(st.sampled_from(BITS), max_size=40).map(b"".join))
 def test_any_text_keeps_its_lines(text):
-    left = after_edit({"a": K % b"OLD" + OTHERS + text}, {"k": 1, "other0": 1000, "other1": 1000})
-    assert left is None or left["a"].count(b"\n") == (K + OTHERS + text).count(b"\n")
+    dropped = b"kernel void z() {\n\n}\n"
+    left = after_edit({"a": K % b"OLD" + dropped + OTHERS + text}, {"k": 1, "other0": 1000, "other1": 1000})
+    assert left["a"].count(b"\n") == (K + dropped + OTHERS + text).count(b"\n")
+    assert left["a"].startswith(K % b"NEW") and b"other0" not in left["a"]

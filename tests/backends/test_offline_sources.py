@@ -109,10 +109,13 @@ def test_each_kernel_is_listed_once(build):
     assert built.kernels["none"].instructions < built.kernels["on_kernel"].instructions
 
 
-def test_an_undefined_function_is_named(build):
+def test_an_undefined_function_is_named(build, target):
     source = "inline int helper(int x) { return x + 1; }\nkernel void k(global int *p) { *p = helper(*p); }"
     built = build(source, options=["-cl-opt-disable"])
-    assert built.status == "ok" or "helper" in built.diagnostics[0].message
+    if target == "intel-dg2":  # whose compiler emits an inline function, as C99 would not
+        assert built.status == "ok" and built.kernels["k"].instructions
+    else:
+        assert built.status == "error" and "helper" in built.diagnostics[0].message
     built = build("int absent(int);\nkernel void k(global int *p) { *p = absent(1); }")
     assert built.status == "error" and "absent" in built.diagnostics[0].message
     built = build("extern constant int absent[4];\nkernel void k(global int *p) { *p = absent[*p]; }")
@@ -146,7 +149,11 @@ def test_an_overload_of_a_built_in_hides_no_other(build, target):
     source = """typedef struct { float re, im; } complex_t;
     __attribute__((overloadable)) float length(complex_t z) { return z.re + z.im; }
     kernel void k(global float2 *x, global complex_t *z) { x[0] = length(x[1]) + length(*z); }"""
-    assert build(source).status == "ok" or target == "intel-dg2"  # Intel's own compiler refuses it
+    built = build(source)
+    if target == "intel-dg2":  # Intel's own compiler takes the overload for a built-in
+        assert built.status == "error" and "length_p0complex_t" in built.diagnostics[0].message
+    else:
+        assert built.status == "ok" and built.kernels["k"].instructions
 
 
 def test_what_cannot_be_built_says_why(build):
