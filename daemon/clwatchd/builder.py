@@ -9,6 +9,7 @@ from clwatch.protocol import limits
 from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
 from clwatch.protocol.record import digest
 from clwatch.protocol.report import Diagnostic
+from clwatchd.backends.crashes import NOT_CACHED
 from clwatchd.backends.interface import Toolchain
 from clwatchd.plan import Inputs
 from clwatchd.precedents import Precedent, Precedents
@@ -156,7 +157,8 @@ class Builder:
         if flight.passengers:  # or nobody has seen it
             precedent.follow(inputs, flight.latest, save)
         await asyncio.sleep(0)  # those who wait hear first
-        if inputs.recipe.target in worker.ready.targets:  # or the toolchain was replaced under us
+        same_toolchain = inputs.recipe.target in worker.ready.targets  # it may have been replaced under us
+        if same_toolchain and NOT_CACHED not in flight.latest.missing:
             self._store.cache.put(inputs, flight.latest)
 
     async def _warm(self, crew: Crew) -> None:

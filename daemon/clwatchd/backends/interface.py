@@ -87,7 +87,9 @@ class Compiler(Protocol):
         """Yields `partial` stages, if any, then one that is `ok` or `error`.
 
         A fault in the source is an `error` build, which is cached. Trouble that a second try might not
-        have (a full disk, a tool that was killed) is an exception, which is not.
+        have is never cached. It is an exception if the build should be tried again (a full disk, a tool
+        that was killed). If the build goes on or ends with a log (a tool that crashed), it is told to
+        `crashes.record`, as `tool.run` does.
         """
 
 

@@ -14,7 +14,7 @@ import platformdirs
 
 from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.record import Record
-from clwatchd.backends import backend
+from clwatchd.backends import backend, crashes
 from clwatchd.backends.interface import Toolchain
 from clwatchd.workers import building
 from clwatchd.workers.confine import Bounds, confine, resources, syscalls
@@ -66,7 +66,9 @@ def _serve(birth: Birth, pipe: Connection) -> Iterator[Reply]:
         while True:
             order = orders.decode(pipe.recv_bytes())
             if isinstance(order, BuildJob):
-                yield from map(_unless_starved, building.build(compiler, stage, order))
+                crashes.taken()  # not this job's
+                for built in building.build(compiler, stage, order):
+                    yield built if built.status == "partial" else _checked(built, scratch)
             elif isinstance(order, RunJob):
                 from clwatchd.timing.runner import run
 
@@ -92,13 +94,19 @@ def _serve(birth: Birth, pipe: Connection) -> Iterator[Reply]:
         yield Failed(f"{type(error).__name__}: {error}")
 
 
-def _unless_starved(built: Built) -> Built:
-    """Lack of memory is not the source's fault, so it must not be cached as its result."""
-    if built.status == "error" and (
-        lack := resources.STARVED_COMPILER.search(built.files.get("build.log", b""))
-    ):
+def _checked(built: Built, scratch: Path) -> Built:
+    """A crash or a shortage is not the source's fault, so it must not be cached as its result."""
+    log = built.files.get("build.log", b"")
+    if built.status == "error" and (lack := resources.STARVED_COMPILER.search(log)):
         raise ClwatchError(lack[1].decode(errors="replace"))
-    return built
+    if built.status == "error" or built.missing.keys() & {"il", "isa"}:
+        crashes.record_signs("the compiler", log.decode(errors="replace"))
+        crashes.record_full_disk(scratch)
+    crashes.record_signs("a step", "\n".join(built.missing.values()))
+    if not (reasons := crashes.taken()):
+        return built
+    why = f"{reasons[0]}, so this result is not cached"
+    return msgspec.structs.replace(built, missing=built.missing | {crashes.NOT_CACHED: why})
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import msgspec
 
 from clwatch.protocol import limits
 from clwatch.protocol.errors import UnavailableError
+from clwatchd.backends import crashes
 from clwatchd.backends.interface import Build
 
 _PR_SET_PDEATHSIG = 1
@@ -31,7 +32,7 @@ def isolated(build: Callable[[], Build], scratch: Path) -> Build:
                 os.environ["TMPDIR"] = tempfile.tempdir = folder
                 os.dup2(os.open(printed, os.O_WRONLY | os.O_CREAT), 1)
                 os.dup2(1, 2)
-                answer.write_bytes(msgspec.msgpack.encode(_attempt(build)))
+                answer.write_bytes(msgspec.msgpack.encode((_attempt(build), crashes.taken())))
             finally:
                 os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -41,9 +42,12 @@ def isolated(build: Callable[[], Build], scratch: Path) -> Build:
             words = file.read(limits.LOG_BYTES).decode(errors="replace").strip()
         if not answer.exists():
             ending = f"crashed ({signal.strsignal(-status)})" if status < 0 and not words else "stopped"
+            crashes.record(f"AMD's compiler {ending}")
             reason, _, rest = (words or "it gave no reason").partition("\n")
             return Build("error", f"error: AMD's compiler {ending}: {reason}\n{rest}\n")
-        result: Build | str = msgspec.msgpack.decode(answer.read_bytes(), type=Build | str)
+        result, crashed = msgspec.msgpack.decode(answer.read_bytes(), type=tuple[Build | str, list[str]])
+    for reason in crashed:
+        crashes.record(reason)
     if isinstance(result, str):
         raise UnavailableError(result)
     return msgspec.structs.replace(result, log=f"{result.log}{words}\n") if words else result

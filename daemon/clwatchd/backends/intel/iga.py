@@ -24,6 +24,7 @@ PLATFORMS = {
     "xe3": 0x3000000,
 }
 _PRINT_PC = 8
+_OUT_OF_MEMORY = 3  # iga_status_t
 
 
 class DisassemblyError(Exception):
@@ -35,15 +36,23 @@ def disassemble(code: bytes, family: str) -> str:
         raise DisassemblyError(f"clwatch does not know the instruction set of Intel's {family}")
     iga, context, text = _library(), ctypes.c_void_p(), ctypes.c_char_p()
     settings = struct.pack("NI4x", 16, PLATFORMS[family])
-    if iga.iga_context_create(settings, ctypes.byref(context)):
+    if _failed(iga.iga_context_create(settings, ctypes.byref(context))):
         raise DisassemblyError(f"this libiga64 is too old for {family}; update Intel's graphics compiler")
     try:
         options = struct.pack("6I", 24, _PRINT_PC, 0, 0, 0, 0)
-        if iga.iga_context_disassemble(context, options, code, len(code), None, None, ctypes.byref(text)):
+        if _failed(
+            iga.iga_context_disassemble(context, options, code, len(code), None, None, ctypes.byref(text))
+        ):
             raise DisassemblyError(f"libiga64 cannot decode this as code for {family}")
         return (text.value or b"").decode(errors="replace")
     finally:
         iga.iga_context_release(context)
+
+
+def _failed(status: int) -> bool:
+    if status == _OUT_OF_MEMORY:
+        raise MemoryError("in libiga64")
+    return bool(status)
 
 
 @functools.cache

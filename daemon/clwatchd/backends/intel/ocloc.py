@@ -13,7 +13,7 @@ from clwatch.protocol.record import digest
 from clwatch.protocol.target import Target
 from clwatchd import toolchain
 from clwatchd.analysis import spirv
-from clwatchd.backends import clang, tool
+from clwatchd.backends import clang, crashes, tool
 from clwatchd.backends.intel import binary, libraries
 from clwatchd.backends.interface import Build, Unit, beyond_local_memory, file_identity
 
@@ -23,6 +23,7 @@ _FAMILY = re.compile(r"gen\d.*|xe.*")  # stands for several chips, and gives an 
 _CHATTER = re.compile(
     r"(?m)^(?:Build succeeded|Build failed with error code|Command was:|Compilation from IR).*\n?"
 )
+_CRASHED = b"error code: -5152"  # OCLOC_COMPILATION_CRASH, after a signal that it has caught
 _WITH_64_KIB = ("gen8", "gen9", "gen11", "xe-lp", "xe-hp", "xe-hpg")  # of local memory; later chips differ
 
 
@@ -81,6 +82,8 @@ class Ocloc:
             # Releases differ in whether "no suffix" leaves `.bin`.
             made = [path for path in (Path(folder, "program"), Path(folder, "program.bin")) if path.exists()]
             if not (outcome.ok and made):
+                if outcome.ok or _CRASHED in outcome.output:
+                    crashes.record("ocloc crashed or could not write its binary")
                 return Build("error", log)
             build = binary.describe(made[0].read_bytes())
         if "symbols" in build.missing:

@@ -120,7 +120,10 @@ class Offline:
         """ptxas takes an older chip's PTX for a chip that clang has not heard of."""
         names = [other.name for other in reversed(self.targets()) if other.name[-1].isdigit()]
         for name in (target.name, *(name for name in names if _capability(name) <= _capability(target.name))):
-            if tool.run(program, *_TRIPLE, f"-march={name}", "-fsyntax-only", "-x", "cl", "-").ok:
+            asked = tool.run(program, *_TRIPLE, f"-march={name}", "-fsyntax-only", "-x", "cl", "-")
+            if asked.crashed:  # an older chip would be remembered for every later build
+                raise UnavailableError(f"{program} does not run: {asked.log.strip()}")
+            if asked.ok:
                 return name
         return target.name
 

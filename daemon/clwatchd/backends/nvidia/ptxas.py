@@ -1,6 +1,5 @@
 """Runs ptxas as NVIDIA's OpenCL driver runs its own copy, and reads what either of them prints."""
 
-import functools
 import re
 import tempfile
 from collections.abc import Callable, Sequence
@@ -32,18 +31,24 @@ class Assembled(Record):
     log: str
 
 
-@functools.cache
+_described: dict[str, Ptxas] = {}
+
+
 def describe(path: str) -> Ptxas | None:
-    """None if the program does not run."""
+    """None if the program does not run. That is not remembered, as it may run the next time."""
+    if path in _described:
+        return _described[path]
     try:
-        version, usage = (tool.run(path, flag).output.decode() for flag in ("--version", "--help"))
+        version, helped = (tool.run(path, flag) for flag in ("--version", "--help"))
     except OSError:
         return None
-    if not (release := re.search(r"release (\d+\.\d+)", version)):
+    release, usage = re.search(r"release (\d+\.\d+)", version.output.decode()), helped.output.decode()
+    if not release or helped.crashed:
         return None
     # With these two, the code is the driver's own, byte for byte. The first keeps local memory off address 0.
     options = ("--reserve-null-pointer", *(("-pic", "false") if "(-pic)" in usage else ()))
-    return Ptxas(path, release[1], tuple(dict.fromkeys(re.findall(r"'(sm_\d+[a-z]?)'", usage))), options)
+    chips = tuple(dict.fromkeys(re.findall(r"'(sm_\d+[a-z]?)'", usage)))
+    return _described.setdefault(path, Ptxas(path, release[1], chips, options))
 
 
 def assemble(ptxas: Ptxas, ptx: bytes, architecture: str, options: Sequence[str]) -> Assembled:

@@ -13,6 +13,7 @@ from clwatch.protocol.errors import ClwatchError, UnavailableError
 from clwatch.protocol.record import digest
 from clwatch.protocol.report import Kernel
 from clwatch.protocol.target import Target
+from clwatchd.backends import crashes
 from clwatchd.backends.interface import Build, Compiled, Toolchain, Unit, file_identity
 from clwatchd.backends.opencl import devices, icd, queries
 from clwatchd.backends.opencl.vendor import RefusedError, vendor_of
@@ -82,6 +83,7 @@ class Driver:
             base = replace(base, files={"program.bin": binary})
         else:
             base = replace(base, missing={"binary": "the driver returned an empty binary"})
+            crashes.record(base.missing["binary"])
         yield from self._vendor.stages(unit, base)
 
     def _worded(self, unit: Unit, log: str) -> str:
@@ -138,6 +140,8 @@ class Driver:
             log = queries.log(program, device) if program is not None else ""
             if describe and _ARGUMENT_INFO_FAULT in log:
                 return self._program(unit, binary, describe=False)
+            if not log and error.code == cl.status_code.BUILD_PROGRAM_FAILURE:
+                crashes.record("the driver failed and gave no reason")
             reason = cl.status_code.to_string(error.code, "ERROR_%d")  # type: ignore[operator]
             raise RefusedError(log or f"error: the driver refused {unit.source}: CL_{reason}\n") from error
         return cl.Program(program)
