@@ -16,6 +16,7 @@ from clwatchd.analysis.listing import Instruction, Listing, SourceLine
 _LOOP = re.compile(r"[^/\"]*\b(?:(?:for|while)\s*\(|do\b)")
 _PACKED = re.compile(r"\b[yz]mm\d|^(?:\w+p[sd]|\w+dq[au]\d*|v?p\w+) .*xmm|\b[vz]\d+\.|\bq\d")
 _ALSO_FOR_SCALARS = re.compile(r"v?p?(?:andn?|x?or|blendv)\w* xmm|v?movap[sd] xmm\d+, xmm|movi? v")
+_WIDE_STORE = re.compile(r"(?i)[yz]mmword ptr \[(?!r[sb]p)")
 _LONGEST_BODY = 200  # lines
 
 _Place = tuple[str, int]
@@ -33,7 +34,7 @@ def scalar_loops(
     scalar: dict[_Place, set[_Place]] = defaultdict(set)  # by a loop's own line, the lines of its copies
     for body in bodies.values():
         places = [(each.file, each.line) for each in body if each.file and each.line]
-        if figures.vectorized is not False and any(map(_is_packed, body)):
+        if any(map(_copies_several if figures.vectorized is False else _is_packed, body)):
             if not places:
                 return  # it could be a copy of any loop
             vectorized.update(places)
@@ -42,7 +43,7 @@ def scalar_loops(
     for head, lines in scalar.items():
         if vectorized.isdisjoint((head, *lines)):
             yield Finding("not-vectorized", *head, f"this loop was not vectorized in {name}")
-    if figures.vectorized is False and bodies and not scalar:
+    if bodies and not scalar and not vectorized and (figures.vector_share or 0) < 0.5:
         message = f"no loop of {name} was vectorized, not even the one over its work-items"
         yield Finding("not-vectorized", figures.file, figures.line, message)
 
@@ -50,6 +51,11 @@ def scalar_loops(
 def _is_packed(instruction: Instruction) -> bool:
     code = text(instruction)
     return bool(_PACKED.search(code)) and not _ALSO_FOR_SCALARS.match(code)
+
+
+def _copies_several(instruction: Instruction) -> bool:
+    """A kernel whose arithmetic is all scalar can still have a loop that was vectorized."""
+    return bool(_WIDE_STORE.match(instruction.operands))
 
 
 def _loop_around(file: str, line: int, source_line: SourceLine) -> _Place | None:

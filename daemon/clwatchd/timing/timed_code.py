@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from clwatch.protocol import names
 from clwatch.protocol.timing import Timing
 from clwatchd.analysis.listing import SourceLine, render
+from clwatchd.analysis.vector_share import vectorization
 from clwatchd.backends.interface import Unit
 from clwatchd.backends.opencl.pocl import Pocl, launched_listing
 from clwatchd.timing.problems import Work
@@ -22,7 +23,7 @@ def listed(
     files: dict[str, bytes],
     lines: SourceLine | None,
 ) -> Work[Timing]:
-    """Adds each step's listing to `files`, and names it in the timing."""
+    """Adds each step's listing to `files`, and gives the timing its name and how wide it is."""
     steps, notes = [], timing.notes
     for step in timing.steps:
         yield None
@@ -40,7 +41,14 @@ def listed(
             if any(other.casefold() == path.casefold() and files[other] != text for other in files):
                 path = f"timed/{names.hashed(name, step.kernel + ran.code_sha256)}.isa"
             files[path] = text
-            step = replace(step, local_size=size, listing=path)
+            wide = vectorization(ran.listing)
+            step = replace(
+                step,
+                local_size=size,
+                listing=path,
+                vector_width=wide.vector_width,
+                vector_share=wide.vector_share,
+            )
         else:
             reason = "no disassembler was found" if ran else "PoCL has several versions; give `local`"
             notes = (*notes, f"the timed code of {step.kernel} is not listed: {reason}")

@@ -18,6 +18,7 @@ _OTHERS_KEPT = 32
 class Cache:
     def __init__(self, scratch: Path) -> None:
         self.root = scratch / "pocl"
+        self.root.mkdir(exist_ok=True)
         self.environment = {"POCL_CACHE_DIR": str(self.root), "POCL_KERNEL_CACHE": "1"}
         self._builds = itertools.count()
 

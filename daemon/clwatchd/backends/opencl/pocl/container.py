@@ -15,6 +15,7 @@ INITIALIZER = "pocl.gvar.init"
 VERSIONS = range(9, 12)
 
 _HEADER = struct.Struct("<8sQIIQI41s")
+_VERSION = slice(16, 20)
 _FOLDER = slice(_HEADER.size - 41, _HEADER.size)
 _HAS_VARIABLES = 2
 
@@ -63,6 +64,8 @@ def folder(binary: bytes) -> str:
 
 def named_by_content(binary: bytes) -> bytes:
     """PoCL trusts whatever is already in a binary's folder, so no two binaries may name the same one."""
+    if int.from_bytes(binary[_VERSION], "little") not in VERSIONS:
+        return binary  # the name may be anywhere
     before, after = binary[: _FOLDER.start], binary[_FOLDER.stop :]
     return before + f"{OURS}/{sha256(before + after)[:37]}\0".encode() + after
 

@@ -10,16 +10,20 @@ import pyopencl as cl
 from msgspec.structs import replace
 
 from clwatch.protocol.errors import ClwatchError
+from clwatchd.backends import crashes
 from clwatchd.backends.interface import Build, Compiled, Toolchain, Unit
 from clwatchd.backends.opencl.driver import Driver
 from clwatchd.backends.opencl.pocl import container, edited, listings, remarks
 from clwatchd.backends.opencl.pocl.cache import Cache
 from clwatchd.backends.opencl.pocl.declarations import Declarations
+from clwatchd.backends.opencl.pocl.ir import Module
 from clwatchd.backends.opencl.pocl.kernels import Kernels
 from clwatchd.backends.opencl.pocl.llvm import InvalidIrError, Llvm
-from clwatchd.backends.opencl.pocl.stages import stages
+from clwatchd.backends.opencl.pocl.stages import refuse_undefined, stages
 from clwatchd.backends.opencl.vendor import RefusedError
 
+_TESTED = ("7.1", "3.1+debian")
+"""The driver versions whose cache we know well enough to put IR and objects into it."""
 _UNLINKABLE = b"declare void @nothing()\ndefine void @f() {\ncall void @nothing()\nret void\n}\n"
 _NOISE = re.compile(r"(?m)^(?:Device .* failed to build the program.*|Error\(s\) while linking: *)\n?")
 _OWN_HEADER = re.compile(r" <Spelling=/[^:\n]*/pocl/include/[^>]*>|(?<= )/[^:\n]*/pocl/include/\S* ")
@@ -38,13 +42,15 @@ class Pocl(Driver):
             self.llvm: Llvm | None = Llvm(toolchain.location)
         except AttributeError:
             self.llvm = None
-        if self.llvm:
+        self.kernels: Kernels | None = None
+        """None where PoCL must build each program whole, through the API alone."""
+        if self.llvm and all(device.driver_version in _TESTED for device in self._devices.values()):
             self.llvm.set_options(remarks.OPTIONS)
+            self.kernels = Kernels(self.llvm, self)
         self._unlinkable = b""
         # Other versions arrange their headers in other ways.
         headers = Path(toolchain.location).parent.parent / "share/pocl/include"
         self._declarations = Declarations(headers) if toolchain.origin == "embedded" else None
-        self.kernels = Kernels(self.llvm, self) if self.llvm else None
 
     def program(self, unit: Unit) -> cl.Program:
         self.remarks(unit)  # those of earlier launches, which would pile up
@@ -113,7 +119,7 @@ class Pocl(Driver):
             base = edited.with_definitions(unit, self._described(unit, program))
             yield from stages(unit, base, program, folder, self.llvm, self.kernels)
         elif not unit.is_source:
-            taken = "OpenCL C, LLVM IR" if self.llvm else "OpenCL C"
+            taken = "OpenCL C, LLVM IR" if self.kernels else "OpenCL C"
             raise RefusedError(
                 f"error: {unit.target.compiler} takes {taken} and its own binaries, not {unit.source}\n"
             )
@@ -129,8 +135,8 @@ class Pocl(Driver):
             yield from self._all_at_once(unit)
 
     def _all_at_once(self, unit: Unit) -> Iterator[Build]:
-        """For a user who wants the debug information in the binary, or a PoCL whose IR we cannot reach."""
-        program, _ = self._in_own_folder(self._unique(unit))
+        """For a user who wants the debug information in the binary, or a PoCL that we have not tested."""
+        program = self._program(self._unique(unit))
         base = self._described(unit, program)
         yield replace(base, status="partial")
         binary = program.binaries[0]
@@ -141,7 +147,11 @@ class Pocl(Driver):
             yield replace(base, files={"program.bin": binary}, missing=listings.NO_REGISTERS | missing)
         else:
             base = replace(base, files={"program.bin": container.named_by_content(binary)})
-            yield listings.of_binary(base, contents, self.llvm)
+            if not all(contents.objects.values()):
+                crashes.record("PoCL could not link a kernel")
+            build = listings.of_binary(base, contents, self.llvm)
+            refuse_undefined(Module(build.files.get("program.ll", b"")), base.log)
+            yield build
 
     def _of_saved(self, unit: Unit) -> Build:
         try:

@@ -17,6 +17,8 @@ from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.record import Record, digest
 from clwatchd.analysis import native
 from clwatchd.analysis.diagnostics import no_code
+from clwatchd.analysis.listing import Listing
+from clwatchd.analysis.vector_share import Vectorization, vectorization
 from clwatchd.backends.interface import Unit
 from clwatchd.backends.opencl.pocl import cache, remarks
 from clwatchd.backends.opencl.pocl.ir import Module, Part
@@ -44,7 +46,7 @@ class Code(Record):
     """For the program's folder."""
     disassembly: Disassembly
     sha256: str
-    vector_width: int | None
+    vectorization: Vectorization
 
 
 class Lines(Record):
@@ -79,12 +81,11 @@ class Kernels:
 
     def code(self, unit: Unit, module: Module, part: Part, kernel: str) -> Code:
         def make() -> Code:
-            folder, said = self.compile(unit, module.text(part), kernel)
+            folder, _ = self.compile(unit, module.text(part), kernel)
             files = own_objects(folder, kernel)
             found = SharedObject(*files.values())
-            return Code(
-                files, found.disassembly(kernel, self._llvm), found.sha256, remarks.vector_width(said)
-            )
+            code = found.disassembly(kernel, self._llvm)
+            return Code(files, code, found.sha256, vectorization(Listing(code.cpu, code.instructions)))
 
         return self._recall(_key(unit, part), Code, make)
 

@@ -1,11 +1,12 @@
 """Listings and figures out of a finished PoCL binary, and the words that go with any PoCL listing."""
 
 from elftools.common.exceptions import DWARFError, ELFError
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from clwatch.protocol.record import digest
 from clwatch.protocol.report import Kernel
 from clwatchd.analysis.listing import Listing
+from clwatchd.analysis.vector_share import vectorization
 from clwatchd.backends.interface import Build, Compiled
 from clwatchd.backends.opencl.pocl import container
 from clwatchd.backends.opencl.pocl.ir import Module
@@ -29,7 +30,7 @@ NO_REGISTERS = {
 def of_binary(base: Build, contents: container.Contents, llvm: Llvm | None) -> Build:
     """Adds to `base`, which has what the API tells of the kernels if this device can load the binary."""
     files, kernels, debug = dict(base.files), {}, None
-    missing = base.missing | NO_REGISTERS | {"vectorized": "a finished binary does not say"}
+    missing = base.missing | NO_REGISTERS
     try:
         if not llvm:
             raise InvalidIrError("this build of PoCL hides its LLVM; the embedded PoCL does not")
@@ -53,7 +54,8 @@ def of_binary(base: Build, contents: container.Contents, llvm: Llvm | None) -> B
             kernels[name] = Compiled(figures, None)
             code = found.disassembly(name, llvm)
             listing = Listing(code.cpu, code.instructions, note=GENERIC)
-            kernels[name] = Compiled(replace(figures, code_bytes=code.size), listing)
+            figures = replace(figures, code_bytes=code.size, **asdict(vectorization(listing)))
+            kernels[name] = Compiled(figures, listing)
         except UnreadableError as error:
             missing["isa"] = str(error)
         except (ELFError, DWARFError) as error:

@@ -7,7 +7,6 @@ from clwatchd.backends.opencl.pocl.ir import RANKED_FILE
 # PoCL's own switch for these also prints them, between the lines of a kernel's printf.
 OPTIONS = tuple(f"-pass-remarks{kind}=loop-vectorize" for kind in ("", "-missed", "-analysis"))
 
-_VECTORIZED = re.compile(r"vectorized loop \(vectorization width: (?:vscale x )?(\d+)")
 # PoCL 3 writes no line break between two remarks.
 _END = rf"(?=\n|\Z|<unknown>:|<inline asm>:|{RANKED_FILE}:|Error\(s\))"
 _VERDICT = re.compile(rf"{RANKED_FILE}:([1-9]\d*):\d+: ((?:vectorized loop|loop not vectorized:) .*?){_END}")
@@ -15,11 +14,6 @@ _VERDICT = re.compile(rf"{RANKED_FILE}:([1-9]\d*):\d+: ((?:vectorized loop|loop 
 _ERROR = re.compile(
     rf"(?:<inline asm>:\d+:\d+: (?!warning)|(?=couldn't allocate|invalid operand \w+ inline))(.+?){_END}"
 )
-
-
-def vector_width(remarks: str) -> int | None:
-    """Of the widest loop that was vectorized, be it the user's or PoCL's own over the work-items."""
-    return max(map(int, _VECTORIZED.findall(remarks)), default=None)
 
 
 def verdicts(remarks: str) -> list[tuple[int, str]]:

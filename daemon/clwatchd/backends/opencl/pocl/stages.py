@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pyopencl as cl
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from clwatchd.analysis.listing import Instruction, Listing
 from clwatchd.backends.interface import Build, Compiled, Unit
@@ -26,8 +26,7 @@ def stages(
     """`base` has the log and what the API tells; `folder` is the program's."""
     with_lines, without = llvm.texts((folder / "program.bc").read_bytes())
     module = Module(without)
-    if undefined := module.undefined():
-        raise RefusedError(base.log + "".join(f"error: undefined symbol {name}\n" for name in undefined))
+    refuse_undefined(module, base.log)
     text = module.whole()
     build = replace(base, status="partial", files={"program.ll": text}, missing=NO_REGISTERS)
     yield build
@@ -75,6 +74,12 @@ def stages(
     yield completed(build, container.read(binary))
 
 
+def refuse_undefined(module: Module, log: str) -> None:
+    """PoCL builds a program with an undefined variable, and aborts when it is launched."""
+    if undefined := module.undefined():
+        raise RefusedError(log + "".join(f"error: undefined symbol {name}\n" for name in undefined))
+
+
 def with_places(
     instructions: tuple[Instruction, ...], numbers: list[int | None], places: tuple[Place, ...]
 ) -> tuple[Instruction, ...]:
@@ -99,8 +104,7 @@ class _Progress:
             self._kernels[name].figures,
             code_bytes=code.disassembly.size,
             code_sha256=code.sha256,
-            vectorized=code.vector_width is not None,
-            vector_width=code.vector_width,
+            **asdict(code.vectorization),
         )
         listing = Listing(code.disassembly.cpu, code.disassembly.instructions, note=GENERIC)
         self._kernels[name] = Compiled(figures, listing)
