@@ -73,6 +73,7 @@ def test_a_good_build_whose_disassembler_crashed_is_built_again(tmp_path):
         ("echo 'ptxas fatal : Memory allocation failure' >&2; exit 255", True),
         ("echo 'IGC: Internal Compiler Error'; exit 245", True),
         ("echo 'cannot write: No space left on device'; exit 1", True),
+        ("echo '[4]: /lib/libocloc.so(+0x110bdc) [0x7f822fc2fbdc]'; exit 224", True),
         ("echo 'k.cl:1:1: error: unknown type' >&2; exit 255", False),
     ],
 )

@@ -21,6 +21,7 @@ _SIGNS = re.compile(
     r"|failed to map segment|Resource temporarily unavailable|Segmentation (?:fault|violation)"
     r"|[Ii]nternal [Cc]ompiler [Ee]rror|PLEASE submit a bug report|command failed due to signal"
     r"|AMD's compiler (?:crashed|stopped)"
+    r"|\+0x[0-9a-f]+\) \[0x[0-9a-f]+\]"  # a backtrace, which is all that ocloc prints
 )
 _NEARLY_FULL = 16 * limits.MIB  # what a compiler's temporary files may have taken before it removed them
 
@@ -34,7 +35,7 @@ def record(reason: str) -> None:
 def record_signs(who: str, words: str) -> bool:
     """Whether what `who` printed tells of a crash or a shortage."""
     if sign := _SIGNS.search(words):
-        record(f"{who} said `{sign[0]}`")
+        record(f"{who} crashed" if sign[0].startswith("+") else f"{who} said `{sign[0]}`")
     return bool(sign)
 
 
