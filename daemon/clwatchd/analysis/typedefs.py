@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from clwatch.protocol import cltypes
 from clwatch.protocol.report import Kernel
-from clwatchd.analysis import ir_kernels
+from clwatchd.analysis import llvm_ir
 
 _AS_WRITTEN = re.compile(rb"!kernel_arg_type !\d+ !kernel_arg_base_type")
 _VECTOR = re.compile(r" __attribute__\(\(ext_vector_type\((\d+)\)\)\)")
@@ -20,7 +20,7 @@ def builtin_bytes(name: str) -> int | None:
 
 def resolved(ir: bytes) -> dict[str, Kernel]:
     """The kernels of this LLVM IR, with the types that their arguments' typedefs stand for."""
-    return ir_kernels.kernels(_AS_WRITTEN.sub(b"!kernel_arg_type", ir))
+    return llvm_ir.kernels(_AS_WRITTEN.sub(b"!kernel_arg_type", ir))
 
 
 def local_element_bytes(
