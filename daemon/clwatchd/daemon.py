@@ -25,6 +25,7 @@ from clwatchd.net.keys import Keys
 from clwatchd.net.server import Server
 from clwatchd.project import Project
 from clwatchd.service import Supervisor
+from clwatchd.store.origins import Origins
 from clwatchd.timing import turns
 from clwatchd.workers.pool import Crew
 from clwatchd.workers.process import CLEAN_UP
@@ -45,7 +46,7 @@ class Daemon:
         self._options = options
         self.epoch = secrets.token_hex(8)
         self.workshop = Workshop(config, config.state, scratch, may_fetch=options.config_file is None)
-        self.served = served.Served(self._served_changed)
+        self.served = served.Served(Origins(owners.folder(config.state, owners.SHARED)), self._served_changed)
         self._keys = Keys(config.state)
         self._server = Server(self, self._keys)
         self._supervisor = Supervisor()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.protocol import delta
 from clwatch.protocol.settings import Request
 from clwatch.protocol.snapshot import Snapshot
 from clwatch.sources import project as sources
@@ -14,6 +15,7 @@ from clwatch.sources.selection import select
 from clwatch.sources.watcher import Watcher
 from clwatchd.config import ProjectTable
 from clwatchd.project import Project
+from clwatchd.store.origins import Origins
 from clwatchd.workshop import Bench
 
 
@@ -34,8 +36,8 @@ class ListedFolder(sources.Project):
 
 
 class Served:
-    def __init__(self, on_change: Callable[[], None]) -> None:
-        self._on_change = on_change
+    def __init__(self, origins: Origins, on_change: Callable[[], None]) -> None:
+        self._origins, self._on_change = origins, on_change
         self._loop = asyncio.get_running_loop()
         self._watcher: Watcher | None = None
         self._tops: dict[sources.Project, Bench] = {}
@@ -81,7 +83,8 @@ class Served:
         if not (fence := self.fence(root)):
             return True
         today = self.projects[root].snapshot.files if root in self.projects else {}
-        return all(today.get(name) == blob or fence.admits(Path(root, name)) for name, blob in files.items())
+        others = (item for item in files.items() if today.get(item[0]) != item[1])
+        return all(fence.admits(self._origins.of(root, name, blob)) for name, blob in others)
 
     def _take(self, source: sources.Project, snapshot: Snapshot) -> None:
         for project in (source, *source.nested()):
@@ -91,6 +94,10 @@ class Served:
                 self._on_change()
         if snapshot.root in self.projects:
             self._sources[snapshot.root] = source
+            if self.fence(snapshot.root):
+                before = self.projects[snapshot.root].snapshot
+                known = before.files if before.scanned else {}
+                self._origins.note(snapshot.root, delta.changed(known, snapshot.files))
             self.projects[snapshot.root].update(snapshot)
 
     def _add(self, source: sources.Project, first: Snapshot, bench: Bench) -> None:

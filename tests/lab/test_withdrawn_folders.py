@@ -73,3 +73,16 @@ def test_history_and_open_offers_are_withdrawn_and_come_back(lab):
 
         lab.reload(lab.wide)
         assert "../common/s.h" in quoting(line, *tables(lab.history(line)))
+
+
+def test_a_link_that_is_gone_and_a_restart_bring_nothing_back(lab):
+    (lab.root / "inc").symlink_to("../common")
+    write(lab.root, {"a.cl": USING.replace("../common", "inc")})
+    with Wire(lab.reader, "box") as line:
+        until(lambda: "inc/s.h" in quoting(line, *tables(lab.history(line))))
+    lab.host.daemon.stop()
+    (lab.root / "inc").unlink()
+    lab.host.config.write_text(lab.narrow)
+    lab.host.up()
+    with Wire(lab.reader, "box") as line:
+        assert not lab.history(line)
