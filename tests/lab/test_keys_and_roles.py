@@ -219,19 +219,19 @@ def test_malformed_messages_over_a_socket_harm_nobody(box, guest):
         for number, frame in enumerate(itertools.islice(wire.mutants(messages, 3), 2000)):
             socket.send_multipart([frame] * (1 if number % 100 else 2))
             line.send(m.AskStatus())
-            while not isinstance(answer := _next(socket), m.Status | m.Refused):
+            while not isinstance(answer := _next(line), m.Status | m.Refused):
                 pass
             if isinstance(answer, m.Refused):
                 assert "internal error" not in answer.problem.message
                 refusals += 1
                 line.send(m.Hello("0"))
-                while not isinstance(_next(socket), m.Welcome):
+                while not isinstance(_next(line), m.Welcome):
                     pass
         assert bystander.ask(m.AskStatus(), m.Status).pid == box.daemon.pid
     assert refusals > 1000
     assert "Traceback" not in box.daemon.output
 
 
-def _next(socket):
-    assert socket.poll(60_000)
-    return codec.decode_from_daemon(socket.recv())
+def _next(line):
+    assert line.link.sockets[0].poll(60_000)
+    return codec.decode_from_daemon(line.link._next_frame())

@@ -10,7 +10,7 @@ from clwatch.protocol import messages as m
 from clwatchd.net.keys import Keys
 from clwatchd.net.server import Server
 from support import wire
-from support.lab import Host, Wire, free_port
+from support.lab import Host, Wire
 from support.user import DEADLINE
 
 
@@ -20,8 +20,7 @@ def test_neither_end_has_zeromq_send_heartbeats_or_reconnect(guest, tmp_path):
     async def daemons_interval():
         server = Server(wire.toy_daemon(tmp_path), Keys(tmp_path))
         try:
-            server.listen(f"tcp://127.0.0.1:{free_port()}")
-            return server._tcp.heartbeat_ivl
+            return server._router().heartbeat_ivl
         finally:
             await server.close()
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from clwatch.mirror import plan
 from clwatch.mirror.sink import Sink
-from clwatch.protocol import delta, limits, transfer
+from clwatch.protocol import codec, delta, limits, transfer
 from clwatch.protocol import messages as m
 from clwatch.protocol.codec import ProtocolError
 from clwatch.protocol.record import sha256
@@ -15,7 +15,7 @@ from clwatch.protocol.report import Report, Slot
 from clwatch.protocol.snapshot import Problem, Snapshot
 from clwatch.results import Event, Outcome, Progress, Removed, Result, in_order
 
-_UNACKNOWLEDGED = 64  # far more than a daemon may send ahead
+_UNACKNOWLEDGED = 8  # twice what a daemon may send ahead
 
 
 class _Followed:
@@ -27,6 +27,9 @@ class _Followed:
         self.state: m.ProjectState | None = None
         self.news: dict[Slot, Result] = {}
         """Since the project last settled."""
+        self.sizes: dict[Slot | None, int] = {}
+        """Of the last report of each result, and under None of `slots` and `state`."""
+        self.slots_bytes = 0
 
     @property
     def settled(self) -> bool:
@@ -43,6 +46,7 @@ class Conversation:
         self._updates: deque[m.Update] = deque()
         self._waiting: list[Report] | None = None  # those of the first update that are not yet applied
         self._contents: dict[str, bytes] = {}
+        self._kept_bytes = 0
         if subscribe:
             send(m.Subscribe())
 
@@ -66,6 +70,7 @@ class Conversation:
             case m.Served() if self._subscribed:
                 self._listed = True
                 self._projects = {root: self._projects.get(root) or _Followed() for root in message.roots}
+                self._kept_bytes = sum(sum(project.sizes.values()) for project in self._projects.values())
                 if not message.roots:
                     yield Outcome((), (Problem(f"{self._host}: it watches no project that you may mirror"),))
             case m.Update() if len(self._updates) < _UNACKNOWLEDGED:
@@ -104,6 +109,8 @@ class Conversation:
         if project and self._waiting is None:
             self._contents = {sha256(content): content for content in update.contents}
             latest = {report.slot: report for report in update.reports}
+            for slot, report in latest.items():
+                self._count(project, slot, codec.size(report) + codec.size(slot))
             self._waiting = [replace(report, host=self._host, root=root) for report in latest.values()]
         if project and self._waiting:
             results, lacking = self._sink.apply(self._waiting, self._contents)
@@ -120,17 +127,27 @@ class Conversation:
         if project:
             yield from self._conclude(project, update)
 
+    def _count(self, project: _Followed, slot: Slot | None, size: int) -> None:
+        self._kept_bytes += size - project.sizes.get(slot, 0)
+        project.sizes[slot] = size
+        if self._kept_bytes > limits.REPORT_BYTES:
+            raise ProtocolError(
+                f"the reports are larger than the limit of {limits.REPORT_BYTES // limits.MIB} MiB"
+            )
+
     def _conclude(self, project: _Followed, update: m.Update) -> Iterator[Event]:
         state = update.project
         if update.slots is not None:
             doomed = plan.doomed(
                 update.slots, project.slots, project.snapshot.request if project.snapshot else None
             )
-            project.slots = update.slots
+            project.slots, project.slots_bytes = update.slots, codec.size(update.slots)
             for slot in self._sink.prune(self._host, state.root, doomed):
                 project.news.pop(slot, None)
+                self._kept_bytes -= project.sizes.pop(slot, 0)
                 yield Removed((self._host, state.root, slot))
         project.state = state
+        self._count(project, None, project.slots_bytes + codec.size(state))
         yield Progress(self._host, replace(state, settled=project.settled))
         if project.settled:
             news, project.news = project.news, {}

@@ -1,14 +1,17 @@
 """Hosts that were joined with an invite, reached over TCP with CURVE."""
 
+import socket as sockets
 from pathlib import Path
 
 import zmq
 from zmq.utils import z85
 
+from clwatch.hosts import relayed
 from clwatch.hosts.route import Lost
 from clwatch.protocol import places
 from clwatch.protocol.errors import UnavailableError, UsageError, suggest
 from clwatch.protocol.invite import Invite, check_name, write_private
+from clwatch.protocol.relay import Relay
 from clwatch.sources.tables import parse
 
 
@@ -45,22 +48,36 @@ class Joined:
             raise UsageError(f"there is no host {name!r}{hint}")
         self._invite = _read(_file(self.name))
 
-    def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
+    def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> Relay:
         secret = z85.encode(bytes.fromhex(self._invite.secret_key))
         socket.curve_secretkey, socket.curve_publickey = secret, zmq.curve_public(secret)
         socket.curve_serverkey = bytes.fromhex(self._invite.server_key)
-        socket.ipv6 = "[" in self._invite.address
+        host, _, port = self._invite.address.removeprefix("tcp://").rpartition(":")
+        if not (host and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 1 << 16):
+            raise UnavailableError(f"cannot connect to {self._invite.address}: expected tcp://HOST:PORT")
+        self._relay = relayed.connect(socket, lambda: self._dial(host, int(port)))
+        return self._relay
+
+    def _dial(self, host: str, port: int) -> sockets.socket:
+        """In the relay's thread, so that a name that is slow to resolve holds up no other host."""
+        connection = sockets.socket(sockets.AF_INET6 if "[" in host else sockets.AF_INET)
         try:
-            socket.connect(self._invite.address)
-        except zmq.ZMQError as error:
-            raise UnavailableError(f"cannot connect to {self._invite.address}: {error.strerror}") from None
+            connection.setsockopt(sockets.IPPROTO_TCP, sockets.TCP_NODELAY, 1)
+            connection.settimeout(2 * self.patience)
+            connection.connect((host.strip("[]"), port))
+            connection.settimeout(None)
+        except (OSError, TypeError, ValueError) as error:  # the last two for what cannot be a name
+            connection.close()
+            raise OSError(error) from None
+        return connection
 
     def failure(self, event: int | None) -> Lost:
         address = self._invite.address
         if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             reason = "the host refuses your key: it was revoked or replaced; ask its administrator for a new invite"
             return Lost.because(reason, again=False)
-        if event in (zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL, zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL):
+        handshakes = (zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL, zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL)
+        if event in handshakes and self._relay.connected:
             return Lost.because(
                 f"what answers at {address} does not hold the server key of your invite; "
                 "if the host was set up anew, ask for a new invite"

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 import time
 from collections.abc import Iterator
 
@@ -11,7 +10,8 @@ import zmq
 from clwatch.hosts.route import Lost, Route
 from clwatch.protocol import codec, limits
 from clwatch.protocol import messages as m
-from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.errors import ClwatchError, UnavailableError
+from clwatch.protocol.relay import FRAME_BYTES, Relay
 from clwatch.protocol.version import RELEASE
 
 _SILENCE_SECONDS = 5 * m.BEAT_SECONDS
@@ -32,7 +32,6 @@ class Link:
         self._route = route
         self.welcome: m.Welcome | None = None
         self.deadline = time.monotonic() + route.patience
-        # A context each, as a name that is slow to resolve holds up every socket of its context.
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._socket = socket = self._context.socket(zmq.DEALER)
         socket.routing_id = b"c" + os.urandom(m.ROUTING_ID_BYTES)
@@ -40,19 +39,28 @@ class Link:
         # abort the process. Turning reconnection off with -1 would drop the daemon's last words.
         socket.reconnect_ivl = _NEVER_MS
         socket.handshake_ivl = 0  # its limit would report silence as it reports a wrong key
-        socket.maxmsgsize = limits.MESSAGE_BYTES + 1024
+        socket.maxmsgsize = FRAME_BYTES
         socket.sndhwm, socket.rcvhwm = 0, 16
         self._monitor = socket.get_monitor_socket(_FAILURES)
         self.sockets = (socket, self._monitor)
+        self._relay: Relay | None = None
+        self._submitted_bytes = 0
+        """No less than our snapshots take of what is unsent. All else is sent only at the daemon's prompting."""
         try:
-            route.connect(socket, start=start)
+            self._relay = route.connect(socket, start=start)
             self.send(m.Hello(RELEASE))
         except (ClwatchError, OSError) as error:
             self.close()
             raise Lost.because(str(error), again=False) from None
 
     def send(self, message: m.Message) -> None:
+        if self.welcome and self.welcome.role == "read" and codec.size(message) > limits.READER_BYTES:
+            raise UnavailableError(codec.MAY_ONLY_MIRROR)  # the daemon would not read far enough to say so
         frame = codec.encode(message, compress=self._route.remote)
+        if self._relay:
+            self._submitted_bytes = min(self._submitted_bytes, self._relay.unsent_bytes)
+            self._submitted_bytes += len(frame) if isinstance(message, m.Submit) else 0
+            self._relay.sending(len(frame))
         try:
             self._socket.send(frame, zmq.DONTWAIT)
         except zmq.Again:
@@ -67,7 +75,7 @@ class Link:
                     raise self._loss()
                 return
             try:
-                message = codec.decode_from_daemon(self._socket.recv())
+                message = codec.decode_from_daemon(self._next_frame())
             except codec.ProtocolError as error:
                 raise Lost.because(str(error), again=False) from None
             if isinstance(message, m.Refused):
@@ -81,14 +89,25 @@ class Link:
         if not self._socket.closed:
             for socket in self.sockets:
                 socket.close(linger=0)
-            # Ending a context waits for a name that it is still resolving, and other hosts must not.
-            threading.Thread(target=self._context.term, daemon=True).start()
+            self._context.term()
+            if self._relay:
+                self._relay.close()
             self._route.close()
+
+    def _next_frame(self) -> bytes:
+        frame = self._socket.recv()
+        if self._relay:
+            self._relay.took(len(frame))
+            if self._relay.unsent_bytes > self._submitted_bytes + limits.UNSENT_BYTES:
+                raise codec.ProtocolError("the daemon asks, and does not read the answers")
+        return frame
 
     def _loss(self) -> Lost:
         event = None
         if self._monitor.poll(0):
             event = int.from_bytes(self._monitor.recv_multipart()[0][:2], sys.byteorder)
+        if not event and self._relay and self._relay.stalled:
+            return Lost.because("the daemon sent a message beyond the limits", again=False)
         if self.welcome:
             return Lost.because("the connection was lost" if event else "the daemon has stopped answering")
         return self._route.failure(event)

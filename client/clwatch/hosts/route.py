@@ -4,6 +4,7 @@ from typing import Protocol
 
 import zmq
 
+from clwatch.protocol.relay import Relay
 from clwatch.protocol.snapshot import Problem
 
 
@@ -25,8 +26,11 @@ class Route(Protocol):
     patience: float
     """Seconds that a connection may take."""
 
-    def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
-        """With `start`, a daemon that is not running is wanted. Raises UnavailableError."""
+    def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> Relay | None:
+        """With `start`, a daemon that is not running is wanted. Raises UnavailableError.
+
+        Another machine is always reached through a relay, which the caller closes.
+        """
 
     def failure(self, event: int | None) -> Lost:
         """Why connecting failed, given ZeroMQ's event (None for silence)."""

@@ -10,14 +10,14 @@ import shlex
 import socket as sockets
 import subprocess
 import tempfile
-from pathlib import Path
 
 import zmq
 
+from clwatch.hosts import relayed
 from clwatch.hosts.joined import joined_names
 from clwatch.hosts.route import Lost
-from clwatch.protocol import places
 from clwatch.protocol.errors import UnavailableError, UsageError
+from clwatch.protocol.relay import Relay
 
 _HOST = re.compile(
     r"ssh://(?P<user>\w[\w.@-]*@)?(?:(?P<box>\w[\w.-]*)|\[(?P<ip>[\da-fA-F:]+)\])(?::(?P<port>\d+))?/?"
@@ -31,6 +31,7 @@ _OPTIONS = (
 )
 _PROXY = re.compile(rb"(?m)^proxy(jump|command) ")
 _CONNECT_SECONDS = {False: 5, True: 60}  # by whether there is a jump host, whose password prompt counts too
+_LAST_WORDS_BYTES = 1 << 16
 _NOT_FOUND, _PIPE_CLOSED = 127, 141
 # Trying these again mends nothing, asks for the password anew, and may get the user locked out.
 _FINAL = re.compile("Permission denied|Host key verification failed|Too many authentication failures")
@@ -60,23 +61,20 @@ class Ssh:
         ]
         self._process: subprocess.Popen[bytes] | None = None
 
-    def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
+    def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> Relay:
         # Without a domain, ZeroMQ takes stray text for the start of a message in its oldest format, and waits.
         socket.zap_domain = b"clwatch"
-        with tempfile.TemporaryDirectory() as folder, sockets.socket(sockets.AF_UNIX) as listener:
-            path = places.short_path(Path(folder, "tunnel"))
-            listener.bind(path)
-            listener.listen()
-            listener.settimeout(5)
-            socket.connect(f"ipc://{path}")
-            try:
-                with listener.accept()[0] as end:
-                    self._errors = tempfile.TemporaryFile()  # noqa: SIM115  # closed with the process
-                    self._process = subprocess.Popen(
-                        self._command, stdin=end.fileno(), stdout=end.fileno(), stderr=self._errors
-                    )
-            except OSError as error:
-                raise UnavailableError(f"cannot run {self._command[0]}: {error.strerror}") from None
+        ours, theirs = sockets.socketpair()
+        try:
+            with theirs:
+                self._errors = tempfile.TemporaryFile()  # noqa: SIM115  # closed with the process
+                self._process = subprocess.Popen(
+                    self._command, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=self._errors
+                )
+        except OSError as error:
+            ours.close()
+            raise UnavailableError(f"cannot run {self._command[0]}: {error.strerror}") from None
+        return relayed.connect(socket, lambda: ours)
 
     def failure(self, event: int | None) -> Lost:
         assert self._process
@@ -89,7 +87,7 @@ class Ssh:
             return Lost.because(
                 "the tunnel gave no valid answer; does a start-up file of your shell there print something?"
             )
-        self._errors.seek(0)
+        self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
         said = self._errors.read().decode(errors="replace").strip()
         last = said.rpartition("\n")[2] or f"ssh ended with status {self._process.returncode}"
         return Lost.because(last, again=not _FINAL.search(said))

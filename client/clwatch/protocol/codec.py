@@ -12,6 +12,8 @@ from clwatch.protocol.errors import UnavailableError, UsageError
 from clwatch.protocol.messages import FromClient, FromDaemon, Message
 from clwatch.protocol.version import PROTOCOL
 
+MAY_ONLY_MIRROR = "this invite may only mirror; ask for one with `--role submit` to send sources"
+
 _PLAIN, _ZLIB = 0, 1
 _WORTH_COMPRESSING = 1024
 _CONTAINERS = 1_000_000  # an empty array is one byte on the wire and about sixty in memory
@@ -35,15 +37,20 @@ def encode(message: Message, *, compress: bool = False) -> bytes:
     return bytes((PROTOCOL, _PLAIN)) + body
 
 
-def decode_from_client(frame: bytes) -> FromClient:
-    return cast(FromClient, _decode(frame, FromClient))
+def decode_from_client(frame: bytes, longest: int = limits.MESSAGE_BYTES) -> FromClient:
+    return cast(FromClient, _decode(frame, FromClient, longest))
 
 
 def decode_from_daemon(frame: bytes) -> FromDaemon:
-    return cast(FromDaemon, _decode(frame, FromDaemon))
+    return cast(FromDaemon, _decode(frame, FromDaemon, limits.MESSAGE_BYTES))
 
 
-def _decode(frame: bytes, kinds: Any) -> object:
+def size(value: object) -> int:
+    """What it takes in a message. Limits on what a peer makes us keep are stated in these bytes."""
+    return len(msgspec.msgpack.encode(value))
+
+
+def _decode(frame: bytes, kinds: Any, longest: int) -> object:
     if len(frame) < 2:
         raise ProtocolError("a malformed message came: it is too short")
     if frame[0] != PROTOCOL:
@@ -60,7 +67,7 @@ def _decode(frame: bytes, kinds: Any) -> object:
 
     try:
         plain = msgpack.unpackb(
-            _body(frame),
+            _body(frame, longest),
             list_hook=counted,
             object_hook=counted,
             max_array_len=limits.PROJECT_JOBS,
@@ -72,14 +79,10 @@ def _decode(frame: bytes, kinds: Any) -> object:
         raise ProtocolError(f"a malformed message came: {str(error)[:200]}") from None
 
 
-def _body(frame: bytes) -> bytes:
+def _body(frame: bytes, longest: int) -> bytes:
     if frame[1] == _PLAIN:
         return frame[2:]
     inflater = zlib.decompressobj()
-    if (
-        frame[1] != _ZLIB
-        or not (body := inflater.decompress(frame[2:], limits.MESSAGE_BYTES))
-        or not inflater.eof
-    ):
+    if frame[1] != _ZLIB or not (body := inflater.decompress(frame[2:], longest)) or not inflater.eof:
         raise ValueError("its encoding is unknown, or it is cut short or too long")
     return body

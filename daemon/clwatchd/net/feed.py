@@ -6,10 +6,9 @@ Only *which* results are news is kept, never old reports, so a slow reader costs
 import itertools
 from collections.abc import Callable
 
-import msgspec
 from msgspec.structs import replace
 
-from clwatch.protocol import limits, transfer
+from clwatch.protocol import codec, limits, transfer
 from clwatch.protocol.messages import ProjectState, Update
 from clwatch.protocol.report import Report, Slot
 from clwatchd.project import Project
@@ -96,7 +95,7 @@ class Feed:
                 ahead += new if live and (before or not report.cached) else ()
                 followed.sent[slot] = report
                 reports.append(report)
-                size += len(msgspec.msgpack.encode(report)) + sum(map(blobs.size, new))
+                size += codec.size(report) + sum(map(blobs.size, new))
                 if size > _FILE_BYTES:
                     break
         state, slots = project.state(), None

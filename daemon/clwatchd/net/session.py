@@ -9,12 +9,12 @@ from typing import Protocol
 
 import msgspec
 
-from clwatch.protocol import delta, limits
+from clwatch.protocol import codec, delta, limits
 from clwatch.protocol import messages as m
 from clwatch.protocol.codec import ProtocolError
 from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
 from clwatch.protocol.history import Revision
-from clwatch.protocol.snapshot import Problem
+from clwatch.protocol.snapshot import Problem, Snapshot
 from clwatch.protocol.transfer import Receiver, Sender
 from clwatch.protocol.version import RELEASE
 from clwatchd import doctor, owners
@@ -44,6 +44,8 @@ class Session:
         self._host, self.person, self._send = host, person, send
         self._bench = host.workshop.bench(person.owner if person else owners.LOCAL)
         self.pushed: dict[str, Project] = {}
+        self._snapshot_bytes = 0
+        """No less than the pushed snapshots take."""
         self.closed = False
         self._feed = Feed(self._wake)
         self._woken = False
@@ -106,6 +108,11 @@ class Session:
             self._subscribed = roots
             self._send(m.Served(roots))
 
+    def check_builds(self) -> None:
+        """Planning bounds each project's builds, and knows nothing of a connection's other projects."""
+        if not self.closed and sum(one.state().jobs for one in self.pushed.values()) > limits.PROJECT_JOBS:
+            self.refuse(UsageError(f"one command may make at most {limits.PROJECT_JOBS} builds"))
+
     def refuse(self, error: ClwatchError) -> None:
         self._send(m.Refused(Problem.of(error)))
         self.close()
@@ -129,11 +136,10 @@ class Session:
 
     def _submit(self, submit: m.Submit) -> None:
         if self.person and self.person.role != "submit":
-            raise UnavailableError(
-                "this invite may only mirror; ask for one with `--role submit` to send sources"
-            )
+            raise UnavailableError(codec.MAY_ONLY_MIRROR)
         project = self.pushed.get(submit.snapshot.root)
         snapshot = delta.applied(project.snapshot if project else None, submit)
+        self._check_room(submit, snapshot)
         if not project:
             if len(self.pushed) >= limits.PROJECTS:
                 raise UsageError(f"one command may build at most {limits.PROJECTS} projects")
@@ -142,6 +148,18 @@ class Session:
         for content in submit.contents:
             self._store(content)
         project.update(snapshot, submit.revision)
+
+    def _check_room(self, submit: m.Submit, snapshot: Snapshot) -> None:
+        """A save adds only its own size. The whole is measured when those sizes add up to the limit."""
+        self._snapshot_bytes += codec.size(submit.snapshot)
+        if self._snapshot_bytes > limits.SNAPSHOT_BYTES:
+            others = (one.snapshot for root, one in self.pushed.items() if root != snapshot.root)
+            self._snapshot_bytes = sum(map(codec.size, (snapshot, *others)))
+        if self._snapshot_bytes > limits.SNAPSHOT_BYTES:
+            raise UsageError(
+                "the file names and settings of one command's projects may take at most "
+                f"{limits.SNAPSHOT_BYTES // limits.MIB} MiB; name fewer files, or exclude some"
+            )
 
     def _store(self, content: bytes) -> None:
         most = self._host.workshop.config.limits.store_mib
@@ -155,6 +173,9 @@ class Session:
 
     async def _supply(self, needed: Iterable[str]) -> None:
         lacking = self._bench.store.blobs.lacking(needed)
+        if len(self._arrivals) + sum(blob not in self._arrivals for blob in lacking) > limits.AWAITED_FILES:
+            self.refuse(UsageError(f"more than {limits.AWAITED_FILES} files were named and not sent"))
+            return
         arrivals = [self._arrivals.setdefault(blob, asyncio.Event()) for blob in lacking]
         self._receiver.need(lacking)
         if arrivals:
@@ -185,7 +206,7 @@ class Session:
             revisions = self._revisions(ask, project)
             for revision in revisions:
                 page.append(revision)
-                if (size := size + len(msgspec.msgpack.encode(revision))) > limits.CHUNK_BYTES:
+                if (size := size + codec.size(revision)) > limits.CHUNK_BYTES:
                     break
             if page:
                 break
@@ -199,7 +220,7 @@ class Session:
             if not (watched and served.fence(ask.root)):
                 yield revision
             elif served.admits(ask.root, revision.sources):
-                yield _without_other_builds(revision)
+                yield _from_its_sources_alone(revision)
 
     async def _answer(self, find: Callable[[], Awaitable[m.Answer]]) -> None:
         with self._refusing():
@@ -238,9 +259,13 @@ class Session:
             self.refuse(UnavailableError(f"internal error: {error!r}"))
 
 
-def _without_other_builds(revision: Revision) -> Revision:
-    """Diffs and stale listings quote an earlier build, and nothing records what that one read."""
+def _from_its_sources_alone(revision: Revision) -> Revision:
+    """Diffs and stale listings quote an earlier build, and a kernel may print its data. A revision names neither."""
     report = revision.report
-    own = (name for name in report.files if not name.endswith(".diff") and name not in report.stale)
+    own = (
+        name
+        for name in report.files
+        if not name.endswith((".diff", "printf.txt")) and name not in report.stale
+    )
     report = msgspec.structs.replace(report, files={name: report.files[name] for name in own}, stale=())
     return msgspec.structs.replace(revision, report=report)
