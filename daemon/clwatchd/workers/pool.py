@@ -13,6 +13,7 @@ from clwatchd.backends.interface import Toolchain
 from clwatchd.owners import LOCAL
 from clwatchd.workers.confine import Bounds
 from clwatchd.workers.jobs import Ready
+from clwatchd.workers.monitor import Monitor
 from clwatchd.workers.process import Worker
 
 WARM = 2  # one for the save in hand, and a spare for when that one is superseded and killed
@@ -34,6 +35,7 @@ class Pool:
         self._crews: dict[Worker, Crew] = {}
         self._idle: dict[Worker, None] = {}  # the least recently used first
         self._ending: set[asyncio.Task[None]] = set()
+        self._monitor = Monitor(self._discard)
         self.on_ready: Callable[[Toolchain, Ready], None] = lambda toolchain, ready: None
 
     def __len__(self) -> int:
@@ -62,6 +64,7 @@ class Pool:
                 raise UnavailableError(
                     f"this host takes no jobs from others, as it cannot confine them: {worker.ready.unconfined}"
                 )
+            self._monitor.watch(worker, is_idle=False)
             yield worker
         except BaseException:
             self._discard([worker])
@@ -69,6 +72,7 @@ class Pool:
         if worker in self._crews:
             worker.used = time.monotonic()
             self._idle[worker] = None
+            self._monitor.watch(worker, is_idle=True)
             self._discard(list(self._idle)[: -self._most_idle])
 
     def retire(self, toolchain: Toolchain) -> None:
@@ -94,5 +98,6 @@ class Pool:
         for worker in workers:
             self._crews.pop(worker, None)
             self._idle.pop(worker, None)
+            self._monitor.forget(worker)
             self._ending.add(ending := worker.kill())
             ending.add_done_callback(self._ending.discard)

@@ -17,7 +17,7 @@ import msgspec
 from clwatch.protocol import limits
 from clwatchd.backends.interface import Toolchain
 from clwatchd.workers import child
-from clwatchd.workers.confine import Bounds, environment, resources
+from clwatchd.workers.confine import Bounds, environment, resources, usage
 from clwatchd.workers.jobs import Failed, Order, Ready, Reply
 
 T = TypeVar("T", bound=Reply)
@@ -60,6 +60,9 @@ class Worker:
         self.staged: dict[str, str] = {}
         """The files of its last job, which it still holds."""
         self.born = self.used = time.monotonic()
+        self.subject: usage.Subject | None = None
+        self.excess: str | None = None
+        """The limit that it was stopped for passing."""
         self._scratch_parent = scratch_parent
         self._scratch: str | None = None
         self._process: asyncio.subprocess.Process | None = None
@@ -84,6 +87,7 @@ class Worker:
                 start_new_session=True,
                 env=environment.inherited(),
             )
+        self.subject = usage.Subject(self._process.pid, self._scratch, self.bounds.memory_mib)
         with contextlib.suppress(ProcessLookupError):
             self._lifeline = resources.lifeline(self._process.pid)
         self._listening = asyncio.create_task(self._keep_last_words(self._process))
@@ -112,6 +116,8 @@ class Worker:
         except TimeoutError:
             raise Silent(f"did not finish within {timeout:g} s") from None
         except (asyncio.IncompleteReadError, ConnectionError):
+            if self.excess:
+                raise Gave(self.excess) from None
             death = await self._cause_of_death()
             raise self._out_of_memory(self._output.decode(errors="replace")) or death from None
         except (msgspec.DecodeError, RecursionError):
