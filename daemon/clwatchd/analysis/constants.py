@@ -8,7 +8,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-_NOT_CODE = re.compile(r"""//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"(?>(?:[^"\\\n]|\\.)*)"|'(?>(?:[^'\\\n]|\\.)*)'""")
+from clwatch.languages import lexer
+
 _UNSUFFIXED = (
     r"(?:(?:\d++\.\d*+|\.\d++)(?>(?:[eE][-+]?\d++)?)|\d++[eE][-+]?\d++|0[xX][\da-fA-F.]++[pP][-+]?\d++"
     r"|M_(?:E|LOG2E|LOG10E|LN2|LN10|PI|PI_[24]|[12]_PI|2_SQRTPI|SQRT2|SQRT1_2))"
@@ -16,7 +17,7 @@ _UNSUFFIXED = (
 _TOKEN = re.compile(
     rf"(?P<cast>\(\s*(?:float|half)\d*\s*\)[\s(-]*+)?(?<![\w.])(?:(?P<constant>{_UNSUFFIXED})(?![\w.])|[A-Za-z_]\w*)"
 )
-_DEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)(.*)")
+_DEFINITION = re.compile(r"(\w+)(.*)")
 _DOUBLE = re.compile(r"(?:convert_|as_)?double\d*(?:_\w+)?")
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 _NEVER_DOUBLE = frozenset(
@@ -27,16 +28,17 @@ _NEVER_DOUBLE = frozenset(
 class Constants:
     def __init__(self, texts: Iterable[str]) -> None:
         """`texts` is all the source that the program may have read."""
-        text = _NOT_CODE.sub(" ", "\n".join(texts).replace("\r\n", "\n").replace("\\\n", " "))
-        macros = _DEFINE.findall(text)
+        code = b"\n".join(lexer.code_only(text.encode()) for text in texts)
+        defined = (rest.decode() for name, rest, _, _ in lexer.directives(code) if name == b"define")
+        macros = [(match[1], match[2]) for match in map(_DEFINITION.match, defined) if match]
         bodies = defaultdict(list)
         for name, body in macros:
             bodies[name].append(re.fullmatch(rf"[\s(-]*+{_UNSUFFIXED}[\s)]*", body))
         self._macros = {name for name, matches in bodies.items() if all(matches)}
-        self._doubles = _doubles(re.sub(r"(?m)^[ \t]*#.*", "", text), macros)
+        self._doubles = _doubles(lexer.spliced(lexer.without_directives(code)).decode(), macros)
 
     def on(self, line: str) -> list[str]:
-        code = _NOT_CODE.sub(" ", line)
+        code = lexer.code_only(line.encode()).decode()
         if not self._doubles.isdisjoint(_NAME.findall(code)):
             return []
         tokens = (token for token in _TOKEN.finditer(code) if not token["cast"])

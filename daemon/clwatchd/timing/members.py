@@ -6,12 +6,10 @@ These are only candidates. The compiler says where each lies and what it is, or 
 import re
 from collections.abc import Iterable
 
+from clwatch.languages import lexer
 from clwatch.protocol.record import Record
 
-_NOISE = re.compile(
-    r"//[^\n]*|/\*.*?(?:\*/|\Z)|^[ \t]*#(?:\\\r?\n|[^\n])*|__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)",
-    re.DOTALL | re.MULTILINE,
-)
+_ATTRIBUTE = re.compile(r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)")
 _TOKEN = re.compile(r"\w+|[{};,\[\]]")
 _KEYWORDS = ("struct", "union")
 
@@ -27,7 +25,8 @@ def declared(texts: Iterable[str]) -> dict[str, str | tuple[Member, ...]]:
     """What each typedef and struct tag stands for: members, or another name."""
     found: dict[str, str | tuple[Member, ...]] = {}
     for text in texts:
-        tokens = _TOKEN.findall(_NOISE.sub(" ", text))[::-1]
+        code = lexer.without_directives(lexer.code_only(text.encode())).decode()
+        tokens = _TOKEN.findall(_ATTRIBUTE.sub(" ", code))[::-1]
         while tokens:
             if tokens[-1] == "typedef":
                 tokens.pop()

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
 
+from clwatch.languages import lexer
 from clwatch.protocol.record import Record
 
 Names = frozenset[bytes]
@@ -18,10 +19,6 @@ _BYTES_KEPT = 6 << 20
 _cached_sizes: list[int] = []
 _LOOK_BACK = 400  # bytes of a head or a condition, so that no file takes quadratic time
 _INNERMOST = 8  # conditions, likewise
-_NOT_CODE = re.compile(
-    rb"""/(?:\*.*?(?:\*/|\Z)|/(?>(?:\\\r?\n|[^\n])*))|"(?>(?:\\.|[^"\\\n])*)"?|'(?>(?:\\.|[^'\\\n])*)'?""",
-    re.DOTALL,
-)
 _REST_OF_LINE = rb"(?>(?:[^\\\n]++|\\\r?\n?)*)"
 _DIRECTIVE = re.compile(rb"#[ \t]*+(\w*+)(%b)" % _REST_OF_LINE)
 _MACRO = re.compile(rb"#[ \t]*+define[ \t]++(\w++)(\([^()\n]*+\))?(%b)" % _REST_OF_LINE)
@@ -126,7 +123,7 @@ def trim() -> None:
 def _code(text: bytes) -> bytes:
     """With spaces for comments and literals."""
     _cached_sizes.append(len(text))
-    return _NOT_CODE.sub(lambda match: b" " * len(match[0]), text)
+    return lexer.code_only(text)
 
 
 def _spans(code: bytes, whole_macros: Names) -> Iterator[tuple[int, int, tuple[bytes, ...]]]:
