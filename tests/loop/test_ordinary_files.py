@@ -127,6 +127,8 @@ STRINGIZE = "#define Q(x) #x\n#define S(x) Q(x)\n"
         (STRINGIZE + "#include S(../c/T.h)\n", {"c/f32.h": ""}, "-DT=f32"),
         (STRINGIZE + "#include S(T.c)\n", {"p/f32.c": ""}, "-DT=f32"),
         ('#warning not dir/*.h\n#include "x.h"\n', {"p/x.h": ""}, ""),
+        ('#define F "x.h"\n#include F\n', {"p/x.h": "", "alt/x.h": "#error"}, "-I alt"),
+        ('#if !H("x.tbl")\n#error\n#endif\n', {"p/x.tbl": ""}, "-DH=__has_include"),
         ("#ifdef X\n#error\n#endif\n", {}, "-DX -U X"),
         (
             '#include "real/x.h"\n#include "link/x.h"\n',

@@ -211,6 +211,18 @@ def test_a_new_file_rebuilds_a_computed_include_only_if_it_could_shadow(watch, t
     assert step(next(saves)) == 42
 
 
+def test_a_computed_include_follows_its_macros_and_a_header_that_appears_beside_it(watch, tmp_path):
+    head = "#define Q(x) #x\n#define S(x) Q(x)\n#define WHICH {}\n#include S(WHICH.tbl)\n"
+    write(tmp_path, {"inc/one.tbl": "#define STEP 41\n", "inc/two.tbl": "#define STEP 42\n"})
+    write(tmp_path, {"p/k.cl": kernel(value="STEP", head=head.format("one"))})
+    saves, first = watch("p", include="inc")
+    assert step(first) == 41
+    write(tmp_path, {"p/k.cl": kernel(value="STEP", head=head.format("two"))})
+    assert step(next(saves)) == 42
+    write(tmp_path, {"p/two.tbl": "#define STEP 43\n"})
+    assert step(next(saves)) == 43
+
+
 def test_a_folder_that_is_swapped_or_relinked(watch, tmp_path, monkeypatch):
     monkeypatch.setattr("clwatch.sources.watcher._RESCAN_SECONDS", 600)  # so that only events can tell
     source = kernel(value="A + B", head='#include "../common/a.h"\n#include "inc/b.h"\n')

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from clwatch.languages.macros import Macros
 from clwatch.sources.includes import mentions
 from clwatchd import toolchain
 from support.user import write
@@ -23,6 +24,9 @@ FORMS = (
     '// a comment that goes on \\\n#include "{}"',
     '#if 0\n#include "{}"\n#endif',
     '%:include "{}"',
+    '/\\\n* " *\\\n/ #include "{}"',
+    '// a comment\r#include "{}"',
+    "#include <.//{}>",
 )
 
 
@@ -36,15 +40,42 @@ def test_it_finds_all_that_clang_opens(tmp_path):
     opened = {line.rpartition("/")[2] for line in said.splitlines()}
     found = mentions(source.encode())
     assert len(opened) > 150
-    assert opened <= set(found.includes)
+    assert opened <= {name.removeprefix(".//") for name in found.includes}
     assert "no.h" not in found.includes
     assert not found.computed
 
 
-def test_a_computed_include_gives_its_guesses():
-    found = mentions(b'#define NAME "../x.inc"\n#include NAME\n#include M2S(PATH/inc_types.h)\n')
-    assert found.computed
-    assert found.guesses == ("../x.inc", "PATH/inc_types.h")
+@pytest.mark.parametrize(
+    ("line", "names"),
+    [
+        (b"include NAME", {b"../x.inc", b"y.inc"}),
+        (b"include S(PATH/types.h)", {b"PATH/types.h", b"lib/types.h"}),
+        (b"include UNKNOWN(PATH/types.h)", {b"PATH/types.h", b"lib/types.h"}),
+        (b"include LOOP", set()),
+        (b"if defined(PATH) && HAS(<z.h>)", {b"z.h"}),
+    ],
+)
+def test_a_computed_name_comes_from_any_definition(line, names):
+    definitions = [b'NAME "../x.inc"', b"NAME <y.inc>", b"Q(x) #x", b"S(x) Q(x)", b"PATH lib", b"LOOP LOOP"]
+    macros = Macros([*definitions, b"HAS(x) __has_include(x)", b"__has_include(x) 0"])
+    assert set(macros.names(*line.split(b" ", 1))) == names
+
+
+def test_macros_that_double_at_each_step_are_given_up():
+    doubling = [b"M%d(x) M%d(x x) M%d(x x)" % (step, step + 1, step + 1) for step in range(60)]
+    assert Macros(doubling).names(b"include", b"M0(a)") == []
+
+
+def test_any_macros_are_expanded_without_error():
+    chance = random.Random(7)
+    words = [b"A", b"B", b"x", b"(", b")", b",", b"#", b"##", b" ", b'"', b"<", b">", b"__VA_ARGS__", b"a.h"]
+    heads = [b"A ", b"B ", b"A(x)", b"B(x,...)", b"B()"]
+    found = []
+    for _ in range(2000):
+        macros = Macros(head + b"".join(chance.choices(words, k=5)) for head in chance.sample(heads, 3))
+        found += macros.names(b"include", b"".join(chance.choices(words, k=6)))
+    assert found
+    assert all(found)
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,7 @@ def flags_for(
         options += plain
         # The command line's -I are relative to the current folder, and are in its `include` already.
         own_dirs = () if layer is request.flags else own_dirs
-        include_dirs[:0] = map(posixpath.normpath, (*own_dirs, *layer.include))
+        include_dirs[:0] = map(_tidied, (*own_dirs, *layer.include))
         where += layer.where
         if labels is not None:  # the defines come after all options, so -U must not wait for the compiler
             defines = {name: values for name, values in defines.items() if f"-U{name}" not in plain}
@@ -218,6 +218,12 @@ def _layers(
             if labels is None or any(fnmatchcase(label, pattern.lower()) for label in labels):
                 yield table
     yield request.flags
+
+
+def _tidied(folder: str) -> str:
+    """Keeps each `..`, which may follow a symbolic link."""
+    steps = (step for step in folder.split("/") if step not in ("", "."))
+    return "/" * folder.startswith("/") + "/".join(steps) or "."
 
 
 def _spelling(value: Value) -> str:

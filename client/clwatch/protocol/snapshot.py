@@ -1,6 +1,8 @@
 """A project at one moment: its settings, its programs, and the hash of every file that they may read.
 
 Paths are POSIX, normalised and relative to the project's folder; they may begin with `../`.
+One that ends with a slash is a waypoint: a folder or a symbolic link that some include passes through.
+Its content is where the link leads, from the link's own folder, or nothing for a folder.
 """
 
 from typing import Literal
@@ -10,6 +12,10 @@ from clwatch.protocol.record import Record, Sha256
 from clwatch.protocol.settings import Config, Request, TargetTable
 
 Language = Literal["opencl", "clcpp", "amdgcn", "ptx", "llvm", "binary"]
+
+
+def is_waypoint(path: str) -> bool:
+    return path.endswith("/")
 
 
 class Problem(Record):

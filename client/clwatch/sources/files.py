@@ -41,7 +41,10 @@ class Files(Protocol):
     """Paths are relative to the project, and may pass through symbolic links."""
 
     def stamp(self, path: str) -> Hashable | None:
-        """Equal to an earlier one only if the content is too. None if there is no such file."""
+        """Equal to an earlier one only if the content is too. None if there is no such file.
+
+        A path that ends with a slash stands for a folder or a link, and has a stamp if that exists.
+        """
 
     def read(self, path: str, largest: int = limits.SOURCE_BYTES) -> bytes:
         """Raises Unreadable."""
@@ -53,7 +56,7 @@ class Files(Protocol):
         """
 
     def past_links(self, path: str) -> str | None:
-        """The file's absolute path without links to folders, if `path` goes through any."""
+        """If `path` is a symbolic link that stays inside the fence, where it ends, from its own folder."""
 
 
 class Disk:
@@ -66,6 +69,8 @@ class Disk:
     def stamp(self, path: str) -> Hashable | None:
         if path in self._texts:
             return self._texts[path]
+        if path.endswith("/"):
+            return object() if os.path.exists(os.path.join(self._root, path[:-1])) else None
         try:
             info = os.stat(os.path.join(self._root, path))
         except (OSError, ValueError):
@@ -95,9 +100,11 @@ class Disk:
             raise Unreadable(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
     def past_links(self, path: str) -> str | None:
-        folder, name = os.path.split(os.path.join(self._root, path))
-        real = os.path.realpath(folder)
-        return None if real == os.path.normpath(folder) else Path(real, name).as_posix()
+        whole = os.path.join(self._root, path)
+        if not os.path.islink(whole) or (self._fence and not self._fence.admits(whole)):
+            return None
+        folder = os.path.realpath(os.path.dirname(whole))
+        return Path(os.path.relpath(os.path.realpath(whole), folder)).as_posix()
 
     def entries(self, folder: str) -> tuple[list[str], list[str]] | None:
         whole = os.path.join(self._root, folder)

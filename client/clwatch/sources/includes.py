@@ -3,51 +3,43 @@
 Conditions are ignored, so the answer may be too wide, but never too narrow.
 """
 
+import codecs
 import re
 
+from clwatch.languages import includes, lexer
 from clwatch.protocol.record import Record
 
-_SPLICE = re.compile(rb"\\[ \t]*\r?\n")
-# The group is what only looks as if it held a comment: a message, a string or a character.
-_COMMENT = re.compile(
-    rb"""(#[ \t]*(?:warning|error)\b[^\r\n]*|"(?>(?:[^"\\\r\n]|\\.){0,4096})"|'(?>(?:[^'\\\r\n]|\\.){0,16})')"""
-    rb"|//[^\r\n]*|/\*.*?(?:\*/|\Z)",
-    re.DOTALL,
-)
-_INCLUDE = re.compile(
-    rb"(?:(?:#|%:)[ \t]*(?:include(?:_next)?|import)\b|__has_include(?:_next)?\s*\()[ \t]*"
-    rb'(?:"([^"\r\n]+)"|<([^>\r\n]+)>|([A-Za-z_][^\r\n]*))'
-)
-_DEFINED_NAME = re.compile(rb'#[ \t]*define[ \t]+\w+[ \t]+["<]([^">\r\n]+)[">]')
-_FILE_NAME = re.compile(rb"(?<![\w./-])[\w./-]++")
 # hashcat's KERNEL_FQ counts, since kernels may be declared through a macro.
 _KERNEL = re.compile(
-    rb"kernel(?:(?<!\wkernel)|(?<=\b__kernel))\s+[A-Za-z_]|KERNEL(?:_FQ)?\b(?=\s*[A-Za-z_(])"
+    rb"kernel(?:(?<!\wkernel)|(?<=\b__kernel))[\s\\]+[A-Za-z_]|KERNEL(?:_FQ)?\b(?=[\s\\]*[A-Za-z_(])"
 )
 
 
 class Mentions(Record):
     includes: tuple[str, ...] = ()
     computed: bool = False
-    """Whether some `#include` takes its name from a macro."""
-    guesses: tuple[str, ...] = ()
-    """File names that such an include might come to."""
+    """Whether macros decide what some `#include` or `__has_include` looks for."""
     kernel: bool = False
     """Whether the file seems to define a kernel."""
+    once: bool = False
+    """Whether it has `#pragma once`."""
+    macro_lines: tuple[tuple[bytes, bytes], ...] = ()
+    """The definitions, conditions and computed includes, each as its directive and the rest of its line."""
 
 
 def mentions(content: bytes) -> Mentions:
-    code = _COMMENT.sub(lambda match: match[1] or b" ", _SPLICE.sub(b"", content))
-    includes, computed = [], []
-    for quoted, angled, expression in _INCLUDE.findall(code):
-        if expression:
-            computed.append(expression)
-        else:
-            includes.append(quoted or angled)
-    guesses = _DEFINED_NAME.findall(code)
-    guesses += (word for expression in computed for word in _FILE_NAME.findall(expression) if b"." in word)
-    return Mentions(_names(includes), bool(computed), _names(guesses), bool(_KERNEL.search(code)))
-
-
-def _names(found: list[bytes]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name.decode(errors="replace") for name in found if b"\0" not in name))
+    code = lexer.without_comments(lexer.unwrapped(content.removeprefix(codecs.BOM_UTF8)))
+    names: dict[str, None] = {}
+    lines: dict[tuple[bytes, bytes], None] = {}
+    computed = once = False
+    for directive, rest, _, _ in lexer.directives(code):
+        if directive in includes.INCLUDING or includes.PROBE in rest:
+            found = (operand.name for operand in includes.operands(directive, rest))
+            names |= {name.decode(errors="replace"): None for name in found if name}
+            if includes.is_computed(directive, rest):
+                computed, lines[directive, rest] = True, None
+        if directive == b"define" or directive in includes.CONDITIONS:
+            lines[directive, rest] = None
+        elif directive == b"pragma" and rest == b"once":
+            once = True
+    return Mentions(tuple(names), computed, bool(_KERNEL.search(code)), once, tuple(lines))

@@ -1,25 +1,26 @@
 """Which files a project has, and which of them each source can reach through its includes.
 
-A *path* is spelt as an include spelt it, since `link/..` is not `.`; a *name* is its normal form.
+A *path* is spelt as an include spelt it, since `link/..` is not `.`. A *name* is where the file really is.
+The links and folders that a path needs are in the snapshot too, so a worker's copy resolves it alike.
 """
 
 import os
 import posixpath
-import re
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from clwatch.protocol import limits, settings
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Record, sha256
 from clwatch.protocol.settings import CONFIG_NAME
-from clwatch.protocol.snapshot import Problem
+from clwatch.protocol.snapshot import Problem, is_waypoint
 from clwatch.sources import languages
 from clwatch.sources.files import MIRROR_FOLDER, MIRRORED_HOSTS, Files, Unreadable
 from clwatch.sources.includes import Mentions, mentions
-from clwatch.sources.languages import ASSEMBLY, Assembly, suffix
+from clwatch.sources.languages import ASSEMBLY, SOURCES, Assembly, suffix
 
-_ONCE = re.compile(rb"#[ \t]*pragma[ \t]+once\b")
 _DEEPEST = 100
 
 
@@ -30,22 +31,31 @@ class Seen(Record):
     sha256: str
     size: int
     mentions: Mentions
-    assembly: Assembly | None
+    """All that would change the scan. It has `macro_lines` only once a computed include may depend on them."""
+    assembly: Assembly | None = None
+    macro_lines: tuple[tuple[bytes, bytes], ...] = ()
+    macros_matter: bool = False
+
+    def with_macros(self) -> "Seen":
+        return replace(
+            self, mentions=replace(self.mentions, macro_lines=self.macro_lines), macros_matter=True
+        )
 
 
 def source_content(files: Files, path: str) -> bytes:
     """A file that cannot be read fails only the programs that really include it, and tells them why."""
+    if is_waypoint(path):
+        return os.fsencode(files.past_links(path[:-1]) or "")
     try:
-        content = files.read(path)
+        return files.read(path)
     except Unreadable as error:
         return f"#error {' '.join(str(error).split())}\n".encode()
-    # A worker's copy has no links, so a header with two names would be two files to `#pragma once`.
-    if _ONCE.search(content) and (real := files.past_links(path)):
-        return b'#include "%b"\n' % os.fsencode(real)
-    return content
 
 
 def look(files: Files, path: str, before: Seen | None) -> Seen | None:
+    if is_waypoint(path):
+        content = source_content(files, path)
+        return Seen(None, sha256(content), 0, Mentions())
     if (stamp := files.stamp(path)) is None:
         return None
     if before and before.stamp == stamp:
@@ -53,10 +63,12 @@ def look(files: Files, path: str, before: Seen | None) -> Seen | None:
     content = source_content(files, path)
     sha = sha256(content)
     if before and before.sha256 == sha:
-        return Seen(stamp, sha, before.size, before.mentions, before.assembly)
+        return replace(before, stamp=stamp)
     if suffix(path) in ASSEMBLY:
         return Seen(stamp, sha, len(content), Mentions(), languages.assembly(content))
-    return Seen(stamp, sha, len(content), mentions(content), None)
+    said = mentions(content)
+    seen = Seen(stamp, sha, len(content), replace(said, macro_lines=()), None, said.macro_lines)
+    return seen.with_macros() if before and before.macros_matter else seen
 
 
 class Reach:
@@ -76,16 +88,49 @@ class Reach:
         self.included: set[str] = set()
         """Names that some other file includes."""
         self._direct: dict[tuple[str, tuple[str, ...]], list[str]] = {}
-        self._pooled: set[object] = set()
+        self._real_folders: dict[str, tuple[str, tuple[str, ...]]] = {}
+        self._places: dict[str, tuple[str, str, tuple[str, ...]]] = {}
         self._bytes = 0
 
     def hashes(self) -> dict[str, str]:
         return {name: self.found(path).sha256 for name, path in self.paths.items()}
 
     def name(self, path: str) -> str:
-        name = posixpath.normpath(path)
-        if name.startswith(("../", "/")):
-            return Path(os.path.relpath(self._root / path, self._root)).as_posix()
+        return self._place(path)[1]
+
+    def _place(self, path: str) -> tuple[str, str, tuple[str, ...]]:
+        """The path past all links to folders, the file's name, and the waypoints that lead there."""
+        if is_waypoint(path):
+            return path, path, ()
+        if path not in self._places:
+            spelt, last = posixpath.split(path)
+            folder, waypoints = self._real_folder(spelt)
+            place = name = self._normal(folder, last)
+            # A link to a file is a file of its own to a compiler, except for `#pragma once`.
+            is_once = (seen := self.seen.get(path)) and seen.mentions.once and suffix(path) not in SOURCES
+            if is_once and (target := self._files.past_links(place)):
+                name, waypoints = self._normal(folder, target), (*waypoints, place + "/")
+            self._places[path] = place, name, waypoints
+        return self._places[path]
+
+    def _real_folder(self, path: str) -> tuple[str, tuple[str, ...]]:
+        if path not in self._real_folders:
+            folder, waypoints = self._normal(".", "/" if path.startswith("/") else "."), []
+            for step in (step for step in path.split("/") if step not in ("", ".")):
+                inner = self._normal(folder, step)
+                if step == ".." and posixpath.basename(folder) not in (".", ".."):
+                    waypoints.append(folder + "/")  # which may hold no file that is needed
+                elif step != ".." and inner != "." and (target := self._files.past_links(inner)):
+                    waypoints.append(inner + "/")
+                    inner = self._normal(folder, target)
+                folder = inner
+            self._real_folders[path] = folder, tuple(waypoints)
+        return self._real_folders[path]
+
+    def _normal(self, folder: str, path: str) -> str:
+        name = posixpath.normpath(posixpath.join(folder, path))
+        if name.startswith(("..", "/")):
+            return Path(os.path.relpath(self._root / name, self._root)).as_posix()
         return name
 
     def walk(self, folder: str, exclude: tuple[str, ...], *, for_programs: bool) -> Iterator[str]:
@@ -123,51 +168,37 @@ class Reach:
         return not any(settings.matches(path, glob) for glob in exclude)
 
     def closure(self, start: Iterable[str], folders: tuple[str, ...]) -> dict[str, str]:
+        """By name, the path of all that these files may need."""
         reached: dict[str, str] = {}
+        visited: set[str] = set()
         waiting = list(start)
         while waiting:
             path = waiting.pop()
-            if (name := self.use(path)) in reached:
+            place, name, waypoints = self._place(path)
+            if waypoints:
+                reached |= {self.use(waypoint): waypoint for waypoint in waypoints if self.look(waypoint)}
+            if place in visited:
                 continue
-            reached[name] = path
+            visited.add(place)
+            reached[self.use(path)] = path
             if (path, folders) not in self._direct:
-                # Every candidate counts, since which one wins may differ from target to target.
-                places = (posixpath.dirname(path), *folders)
-                found = self._existing(places, self.found(path).mentions.includes)
-                self.included.update(self.use(other) for other in found if self.use(other) != name)
+                found = self.candidates(path, self.found(path).mentions.includes, folders)
+                self.included.update(self.name(other) for other in found if self.name(other) != name)
                 self._direct[path, folders] = found
             waiting += self._direct[path, folders]
         return reached
 
-    def pool(self, folders: tuple[str, ...], guesses: list[str], exclude: tuple[str, ...]) -> None:
-        """Brings into the snapshot all that a computed include might name: what a guess names, and all code in
-        the search path and in the folders that guesses name, but for excluded folders."""
-        guesses = [guess for guess in guesses if guess.strip("/") and (folders, guess) not in self._pooled]
-        self._pooled.update((folders, guess) for guess in guesses)
-        found = self._existing(folders, guesses)
-        named = (posixpath.join(folder, posixpath.dirname(guess)) for folder in folders for guess in guesses)
-        # Files are excluded for being no programs, which is no reason not to include them.
-        skipped = tuple(f"{posixpath.normpath(glob).removesuffix('/**')}/*" for glob in exclude)
-        for folder in map(posixpath.normpath, (*folders, *named, *guesses)):
-            if folder not in self._pooled and folder != "/":
-                self._pooled.add(folder)
-                code = self.walk(folder, skipped, for_programs=False)
-                found += (path for path in code if suffix(path) not in ASSEMBLY and self.look(path))
-        reached = self.closure(found, folders).values()
-        if further := [guess for path in reached for guess in self.guesses(path)]:
-            self.pool(folders, further, exclude)
+    def candidates(self, includer: str, names: Iterable[str], folders: tuple[str, ...]) -> list[str]:
+        """Every one counts, since which one wins may differ from target to target."""
+        places = (posixpath.dirname(includer), *folders)
+        paths = (posixpath.join("" if place == "." else place, name) for name in names for place in places)
+        return [path for path in dict.fromkeys(paths) if not is_waypoint(path) and self.look(path)]
 
-    def guesses(self, path: str) -> list[str]:
-        """What one file's macros and computed includes might name, as such and beside that file."""
-        said = self.found(path).mentions
-        beside = [posixpath.join(posixpath.dirname(path), guess) for guess in said.guesses]
-        return [*said.guesses, *beside, *([path] if said.computed else [])]
-
-    def _existing(self, folders: Iterable[str], names: Iterable[str]) -> list[str]:
-        paths = (
-            posixpath.join("" if folder == "." else folder, name) for folder in folders for name in names
-        )
-        return [path for path in dict.fromkeys(paths) if self.look(path)]
+    def macro_lines(self, path: str) -> tuple[tuple[bytes, bytes], ...]:
+        """From now on, a save that changes them needs a new scan."""
+        if not (seen := self.found(path)).macros_matter:
+            self.seen[path] = seen.with_macros()
+        return seen.macro_lines
 
     def look(self, path: str) -> Seen | None:
         if path not in self.seen:
@@ -189,9 +220,4 @@ class Reach:
                     f"{self._root} has more than {limits.PROJECT_FILES} source files or "
                     f"{limits.PROJECT_BYTES // limits.MIB} MiB of them; name a smaller folder, or use `exclude`"
                 )
-        elif self.found(self.paths[name]).sha256 != self.found(path).sha256:
-            raise UsageError(
-                f"{path} and {self.paths[name]} are different files only because `..` follows a symbolic "
-                "link; include one of them by another path"
-            )
         return name

@@ -1,15 +1,16 @@
 """Which of a project's files are programs."""
 
 import posixpath
-import re
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.languages.includes import PROBE
 from clwatch.protocol import settings
 from clwatch.protocol.errors import suggest
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request
 from clwatch.protocol.snapshot import Original, Problem, Program
+from clwatch.sources.computed import ComputedIncludes
 from clwatch.sources.files import Files
 from clwatch.sources.languages import ASSEMBLY, HEADERS, ORIGIN_MARK, SOURCES, suffix
 from clwatch.sources.reach import Reach
@@ -30,6 +31,7 @@ class Scan:
             if table.sources
         }
         self._programs: dict[str, Program] = {}
+        self._computed = ComputedIncludes(reach, config.exclude)
 
     def programs(self) -> dict[str, Program]:
         reach, request = self._reach, self._request
@@ -43,8 +45,10 @@ class Scan:
             if name not in parts:
                 is_assembly = suffix(name) in ASSEMBLY
                 self._add(name, self._assembly(name) if is_assembly else self._source(name, request))
+        self._computed.follow()
         self._check_tables()
-        return {name: program for name, program in self._programs.items() if not self._is_a_part(name)}
+        programs = {name: program for name, program in self._programs.items() if not self._is_a_part(name)}
+        return programs
 
     def _add(self, name: str, program: Program | None) -> None:
         if program:
@@ -82,13 +86,10 @@ class Scan:
         flags = settings.flags_for(self._config, request, settings.program_tables(self._config, name), None)
         folders = settings.search_path(sources, flags)
         reads = reach.closure(sources, folders)
-        if open_ended := any(reach.found(path).mentions.computed for path in reads.values()):
-            guesses = [value.strip('"<>') for values in flags.defines.values() for value in values]
-            named = (guess for path in reads.values() for guess in reach.found(path).mentions.guesses)
-            reach.included.update(map(posixpath.basename, (*guesses, *named)))
-            guesses += (guess for path in reads.values() for guess in reach.guesses(path))
-            guesses += _expanded(guesses, flags.defines)
-            reach.pool(folders, guesses, self._config.exclude)
+        defines = [f"{macro} {value}".encode() for macro, values in flags.defines.items() for value in values]
+        open_ended = any(reach.found(path).mentions.computed for path in reads.values())
+        if open_ended := open_ended or any(PROBE in define for define in defines):
+            self._computed.add(reads.values(), folders, defines)
         language = SOURCES.get(suffix(sources[-1]), "opencl")
         return Program(language, tuple(map(reach.use, sources)), tuple(reads), open_ended)
 
@@ -127,13 +128,3 @@ class Scan:
 
     def _refuse(self, file: str, message: str) -> None:
         self._reach.problems.append(Problem(f"{self._root / file}: {message}"))
-
-
-def _expanded(guesses: list[str], defines: dict[str, tuple[str, ...]]) -> list[str]:
-    """`TYPE.c` with -D TYPE=f32 may be `f32.c`, which no search for headers would bring."""
-    words = ((guess, word) for guess in guesses for word in re.findall(r"\w+", guess) if word in defines)
-    return [
-        re.sub(rf"\b{word}\b", value.replace("\\", "/"), guess)
-        for guess, word in words
-        for value in defines[word]
-    ]

@@ -1,22 +1,16 @@
 """Follows a unit's includes through the worker's copy of its files."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from clwatch.languages import includes, lexer
+from clwatch.languages.lexer import spliced as spliced
 from clwatchd.backends.interface import Unit
-
-_CONTINUATION = re.compile(rb"\\[ \t\r]*\n")
-_INCLUDE = re.compile(rb'#(?:\s|/\*.*?\*/)*(?:include|import)\w*[ \t]*(?:["<]([^">\n\0]+))?')
 
 
 class ComputedInclude(Exception):
     """The program may read files that its text does not name."""
-
-
-def spliced(text: bytes) -> bytes:
-    return _CONTINUATION.sub(b"", text)
 
 
 def texts(unit: Unit) -> Iterator[bytes]:
@@ -24,11 +18,22 @@ def texts(unit: Unit) -> Iterator[bytes]:
     sources, seen = [(Path(), unit.text)], set()
     for folder, text in sources:  # which grows as headers are met
         yield text
-        for name in _INCLUDE.findall(spliced(text)):
-            if not name:
-                raise ComputedInclude
+        for name in _included(text):
             for base in (folder, *map(Path, unit.include_dirs)):
                 path = base / os.fsdecode(name)
-                if os.path.isfile(path) and os.access(path, os.R_OK) and (real := path.resolve()) not in seen:
+                if os.path.isfile(path) and os.access(path, os.R_OK) and (real := _place(path)) not in seen:
                     seen.add(real)
                     sources.append((real.parent, real.read_bytes()))
+
+
+def _included(text: bytes) -> Iterator[bytes]:
+    for directive, rest, _, _ in lexer.directives(lexer.without_comments(text)):
+        for operand in includes.operands(directive, rest) if directive in includes.INCLUDING else ():
+            if operand.name is None:
+                raise ComputedInclude
+            yield operand.name
+
+
+def _place(path: Path) -> Path:
+    """A link to a file has its own neighbours."""
+    return path.parent.resolve() / path.name

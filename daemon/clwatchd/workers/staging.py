@@ -4,6 +4,7 @@
 - Defines become `#define` lines: drivers split an option string at spaces, each in its own way.
 - Include folders are reached through links with plain names: PoCL cannot take a space in -I.
 - The compiler runs in a folder that holds only those links, since some drivers search it first.
+- The copy has the user's own folders and symbolic links, so the compiler itself resolves each include.
 """
 
 import codecs
@@ -11,17 +12,23 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from clwatch.languages import includes, lexer
 from clwatch.protocol.errors import UsageError
+from clwatch.protocol.snapshot import is_waypoint
 from clwatchd.backends.interface import Unit
 from clwatchd.workers.jobs import Recipe, Tree
 
 _ROOT_LINK = ".root"
-_INCLUDED = re.compile(rb'((?:#[ \t]*include|__has_include[ \t]*\()[ \t]*["<])([^">\r\n]+)')
-_WRAPPED = re.compile(rb'(?>(?:\s|//[^\n]*+|/\*.*?\*/|#[^\n]*+)*)R"(\w*)\(', re.DOTALL)
+# Absolute, so that `#include_next` knows the file came from no -I folder, and yet alike in every worker.
+_CWD = b"/proc/self/cwd/"
+_ROOT = _CWD + _ROOT_LINK.encode()
+_MAY_BE_ABSOLUTE = re.compile(rb'/(?<=[\s"<(,]/)(?![\s/*=])')
+# In a macro's body or arguments, at a place where the slash cannot be a division.
+_ABSOLUTE = re.compile(rb'"(/[^"]*+)"|"[^"]*+"|(?:^[\w$]++(?:\([^()]*+\))?|[<(,])\s*+(/[^\s"<>(),]++)')
 _WIDE_MARKS = {
     codecs.BOM_UTF32_LE: "UTF-32",
     codecs.BOM_UTF32_BE: "UTF-32",
@@ -39,10 +46,13 @@ class Stage:
         self._root = ""
         self._held: dict[str, tuple[str, bytes]] = {}
         self._lines: dict[str, list[bytes]] = {}
+        self._open_ended = False
+        self._with_absolute: set[str] = set()  # files whose copy may depend on which others there are
+        self._with_next: set[str] = set()
 
     def enter(self, recipe: Recipe, tree: Tree) -> Unit:
         """Makes the copy equal to `tree`, and the current folder the one to compile from."""
-        self._update(tree)
+        self._update(tree, recipe.open_ended)
         self._cwd.mkdir(exist_ok=True)
         os.chdir(self._cwd)
         for link in os.listdir():
@@ -50,25 +60,25 @@ class Stage:
         os.symlink(self.copy, _ROOT_LINK)
         links = [f".I{index}" for index in range(len(recipe.include_dirs))]
         for link, folder in zip(links, recipe.include_dirs, strict=True):
-            self.path(folder).mkdir(parents=True, exist_ok=True)
-            os.symlink(self.path(folder), link)
+            if os.path.isdir(place := f"{self.copy}/{posixpath.join(self._root, folder)}"):
+                os.symlink(place, link)
         main = recipe.sources[-1]
         if recipe.language in ("opencl", "clcpp"):
             text = self._joined(recipe, {})
         else:
             text = self.content(main).removeprefix(codecs.BOM_UTF8)
-        return Unit(recipe.target, recipe.language, main, text, _options(recipe), (*links, "."))
+        return Unit(recipe.target, recipe.language, main, text, _options(recipe), tuple(links))
 
     @contextmanager
     def swapped(self, recipe: Recipe, texts: dict[str, bytes]) -> Iterator[bytes]:
         """For a while, some files hold these `prepared` texts. Gives the program's text with them."""
         try:
             for name, text in texts.items():
-                self.path(name).write_bytes(text)
+                self.path(name).write_bytes(self._rooted(text))
             yield self._joined(recipe, texts)
         finally:
             for name in texts:
-                self.path(name).write_bytes(prepared(name, self.content(name)))
+                self._write(name)
 
     def content(self, name: str) -> bytes:
         return self._held[name][1]
@@ -83,48 +93,116 @@ class Stage:
         lines = self._lines[name]
         return lines[number - 1].decode("utf-8-sig", "replace") if 0 < number <= len(lines) else None
 
-    def _update(self, tree: Tree) -> None:
+    def _update(self, tree: Tree, open_ended: bool) -> None:
         held, self._lines = self._held, {}
         self._held = {
             name: (sha, tree.contents[sha] if sha in tree.contents else held[name][1])
             for name, sha in tree.files.items()
         }
-        if tree.root != self._root or not held.keys() <= tree.files.keys():
+        changed = [name for name in tree.files if name not in held or held[name][0] != tree.files[name]]
+        has_lost_files = tree.root != self._root or not held.keys() <= tree.files.keys()
+        if is_afresh := has_lost_files or any(map(is_waypoint, changed)):
             shutil.rmtree(self.copy, ignore_errors=True)
-            self._root, held = tree.root, {}
-        for name, (sha, content) in self._held.items():
-            if name not in held or held[name][0] != sha:
-                self.path(name).parent.mkdir(parents=True, exist_ok=True)
-                self.path(name).write_bytes(prepared(name, content))
+            self._root, changed = tree.root, list(tree.files)
+            self._with_absolute, self._with_next = set(), set()
+            self.path(".").mkdir(parents=True, exist_ok=True)
+        has_other_names = open_ended != self._open_ended or held.keys() != tree.files.keys()
+        self._open_ended = open_ended
+        for name in sorted(changed, key=is_waypoint):
+            self.path(name).parent.mkdir(parents=True, exist_ok=True)
+            if is_waypoint(name):
+                self._lay(name[:-1], os.fsdecode(self.content(name)))
+            else:
+                self._write(name)
+        for name in sorted(self._with_absolute) if has_other_names or is_afresh else ():
+            self._write(name)
+
+    def _lay(self, waypoint: str, target: str) -> None:
+        """Whatever a client sends, a link leads into the copy."""
+        if target:
+            self.path(waypoint).symlink_to(self.path(posixpath.join(posixpath.dirname(waypoint), target)))
+        else:
+            self.path(waypoint).mkdir(exist_ok=True)
+
+    def _write(self, name: str) -> None:
+        text = prepared(name, self.content(name))
+        for names, is_one in (
+            (self._with_absolute, _MAY_BE_ABSOLUTE.search(text)),
+            (self._with_next, b"include_next" in lexer.spliced(text)),
+        ):
+            (names.add if is_one else names.discard)(name)
+        self.path(name).write_bytes(self._rooted(text))
 
     def _joined(self, recipe: Recipe, texts: dict[str, bytes]) -> bytes:
-        lines = ['#line 1 "<defines>"']
-        lines += (f"#undef {option[2:]}" for option in recipe.options if option.startswith("-U"))
-        for name, value in recipe.defines.items():
-            if "\n" in name + value:
-                raise UsageError(f"the define {name!r} holds a line break")
-            path = value.strip('"')
-            # A computed include may be given an absolute folder, as hashcat's INCLUDE_PATH is.
-            if recipe.open_ended and path.startswith("/") and path != "/" and self.path(path).exists():
-                value = value.replace("/", f"{_ROOT_LINK}/", 1)
-            lines.append(f"#define {name} {value}")
         files = (
-            self._pinned(name, texts.get(name) or prepared(name, self.content(name)), recipe.include_dirs)
+            self._placed(name, texts.get(name) or prepared(name, self.content(name)), recipe.include_dirs)
             for name in recipe.sources
         )
-        return b"\n\n".join(("\n".join(lines).encode(), *files)) + b"\n"
+        return b"\n\n".join((self._rooted(prelude(recipe.defines, recipe.options)), *files)) + b"\n"
 
-    def _pinned(self, source: str, text: bytes, folders: tuple[str, ...]) -> bytes:
-        """To a driver, a source has no folder. A quoted include must still prefer the file beside it to a -I's."""
-        beside = posixpath.dirname(source) or "."
+    def _placed(self, source: str, text: bytes, folders: tuple[str, ...]) -> bytes:
+        """To a driver, a source has no folder. A quoted include must still find the file beside it first."""
+        text, beside = self._rooted(text), posixpath.dirname(source) or "."
+        if beside not in folders or (beside == folders[0] and not self._with_next):
+            return text
+        home = _CWD + b".I%d/" % folders.index(beside)
+        found = lexer.directives(lexer.without_comments(text))
+        if any(name in includes.INCLUDING and includes.is_computed(name, rest) for name, rest, _, _ in found):
+            # Only the compiler will know the name, so it has to read the source where that lies.
+            return b'#line 1 "<program>"\n#include "%b"' % (home + os.fsencode(posixpath.basename(source)))
 
-        def pin(match: re.Match[bytes]) -> bytes:
-            name = match[2].decode(errors="replace")
-            holders = [folder for folder in folders if os.path.isfile(self.path(f"{folder}/{name}"))]
-            is_shadowed = match[1].endswith(b'"') and beside in holders[1:]
-            return match[1] + b".I%d/" % folders.index(beside) + match[2] if is_shadowed else match[0]
+        def pins(directive: bytes, rest: bytes) -> Iterator[tuple[int, bytes]]:
+            for operand in includes.operands(directive, rest) if directive in includes.INCLUDING else ():
+                if operand.quoted and operand.name and os.path.isfile(home + operand.name):
+                    earlier = (b".I%d/%b" % (index, operand.name) for index in range(folders.index(beside)))
+                    if self._with_next or any(map(os.path.isfile, earlier)):
+                        yield operand.start, home
 
-        return _INCLUDED.sub(pin, text)
+        return _with_prefixes(text, pins)
+
+    def _rooted(self, text: bytes) -> bytes:
+        """With absolute names leading into the copy."""
+        return _with_prefixes(text, self._roots) if _MAY_BE_ABSOLUTE.search(text) else text
+
+    def _roots(self, directive: bytes, rest: bytes) -> Iterator[tuple[int, bytes]]:
+        operands = list(includes.operands(directive, rest))
+        starts = {operand.start for operand in operands if (operand.name or b"").startswith(b"/")}
+        if self._open_ended and directive in (b"define", *includes.CONDITIONS, *includes.INCLUDING):
+            # A string that names no header is the program's data. A bare folder is as hashcat's INCLUDE_PATH.
+            for match in (match for match in _ABSOLUTE.finditer(rest) if match.lastindex):
+                if match[1] and os.path.isfile(bytes(self.copy) + match[1]):
+                    starts.add(match.start(1))
+                elif match[2] and (top := match[2].split(b"/")[1]):
+                    starts.update([match.start(2)] * os.path.isdir(self.copy / os.fsdecode(top)))
+        return ((start, _ROOT) for start in sorted(starts))
+
+
+def prelude(defines: Mapping[str, str], options: Sequence[str]) -> bytes:
+    """What -U and -D say, as source. It is the first paragraph of a unit's text."""
+    lines = [
+        '#line 1 "<defines>"',
+        *(f"#undef {option[2:]}" for option in options if option.startswith("-U")),
+    ]
+    for name, value in defines.items():
+        if "\n" in name + value:
+            raise UsageError(f"the define {name!r} holds a line break")
+        lines.append(f"#define {name} {value}")
+    return "\n".join(lines).encode()
+
+
+def _with_prefixes(text: bytes, prefixes: Callable[[bytes, bytes], Iterator[tuple[int, bytes]]]) -> bytes:
+    """Inserts into directives, at the offsets given for the rest of each one's line. No line moves."""
+    parts, at = list[bytes](), 0
+    for directive, rest, start, end in lexer.directives(lexer.without_comments(text)):
+        if insertions := list(prefixes(directive, rest)):
+            parts += (text[at:start], b"#%b " % directive)
+            at = 0
+            for offset, prefix in insertions:
+                parts += (rest[at:offset], prefix)
+                at = offset
+            parts += (rest[at:], b"\n" * (len(text[start:end].splitlines()) - 1))
+            at = end
+    return b"".join((*parts, text[at:]))
 
 
 def _options(recipe: Recipe) -> tuple[str, ...]:
@@ -144,28 +222,9 @@ def prepared(name: str, content: bytes) -> bytes:
     header = f'#line 1 "{literal}"\n'.encode()
     if fault := encoding_fault(content):
         return header + f"#error {fault}\n".encode()
-    content = _unwrapped(content.removeprefix(codecs.BOM_UTF8))
-    return header + _INCLUDED.sub(lambda match: match[1] + _within_copy(match[2]), content)
+    return header + lexer.unwrapped(content.removeprefix(codecs.BOM_UTF8))
 
 
 def encoding_fault(content: bytes) -> str | None:
     encoding = next((name for mark, name in _WIDE_MARKS.items() if content.startswith(mark)), None)
     return encoding and f"this file is saved as {encoding}; save it as UTF-8"
-
-
-def _within_copy(path: bytes) -> bytes:
-    """The copy has its own root, and lacks the folders that a path only passes through."""
-    if b"/../" in path:
-        path = posixpath.normpath(path)
-    return _ROOT_LINK.encode() + path if path.startswith(b"/") else path
-
-
-def _unwrapped(content: bytes) -> bytes:
-    """Blanks the quotes of a file that is a C++ raw string, or several in a row, for a host to include."""
-    if not (wrapped := _WRAPPED.match(content)):
-        return content
-    strings = re.compile(rb'(R"%b\()(.*?)(\)%b";?)' % (wrapped[1], wrapped[1]), re.DOTALL)
-    start = wrapped.start(1) - len(b'R"')
-    return content[:start] + strings.sub(
-        lambda m: b" " * len(m[1]) + m[2] + b" " * len(m[3]), content[start:]
-    )
