@@ -123,11 +123,48 @@ def test_a_mistake_names_the_file_and_the_key(user, tmp_path, config, message):
     assert message in str(raised.value)
 
 
-def test_any_target_s_name_may_head_a_table(user, tmp_path):
+def test_any_target_s_name_may_head_a_table(user, tmp_path, caplog):
     targets = user.json("targets")["local"]["targets"]
     names = {name for target in targets for name in (target["name"], target["vendor"], *target["aliases"])}
     write(tmp_path, {"k.cl": kernel(), "clwatch.toml": "".join(f'[target."{name}"]\n' for name in names)})
     assert clwatch.build(".", targets="gfx1100").ok
+    assert not caplog.messages
+
+
+def test_settings_that_match_nothing_are_named_and_the_rest_builds(user, tmp_path):
+    config = """
+        targets = ["gfx1100", "intel-skl"]
+        include = ["no/such", "inc", "k.cl"]
+        only = ["k.cl", "kernels/*"]
+        exclude = ["build"]
+        target = { gfx110 = {}, "sm_4*" = {}, intel-slk = {}, amd = { options = "-I lost" } }
+        programs."*.cl".target = { gfx90a = {}, "gfx10[13]*" = {}, sm_90a = {}, intel-kbl = {}, h100 = {} }
+        programs."*.clcpp" = {}
+    """
+    write(tmp_path, {"k.cl": kernel(), "inc/x.h": "", "clwatch.toml": config})
+    said = user.run("build", ".", "-t", "gfx1100").stderr
+    assert [line.partition("clwatch.toml: warning: ")[2] for line in said.splitlines() if "toml" in line] == [
+        "target.gfx110: matches no target; did you mean 'gfx1100'?",
+        'target."sm_4*": matches no target',
+        "target.intel-slk: matches no target; did you mean 'intel-skl'?",
+        "include: there is no folder no/such",
+        "include: there is no folder k.cl",
+        "target.amd.options: there is no folder lost",
+        "only: kernels/* matches no program",
+        'programs."*.clcpp": matches no program',
+    ]
+
+
+def test_a_watch_names_a_missing_folder_once_and_recovers(user, tmp_path, caplog):
+    source = kernel(value="N", head="#include <n.h>\n")
+    write(tmp_path, {"p/k.cl": source, "p/clwatch.toml": 'include = ["../made/later"]'})
+    with closing(clwatch.watch("p", targets="gfx1100")) as saves:
+        assert not next(saves).ok
+        write(tmp_path, {"made/later/n.h": "#define N 41\n"})
+        assert ", 41" in next(saves)[0].isa("k")
+    assert [message.partition("warning: ")[2] for message in caplog.messages] == [
+        "include: there is no folder ../made/later"
+    ]
 
 
 def test_a_table_for_no_file_is_not_ignored(user, tmp_path):

@@ -1,6 +1,7 @@
 """Reads `clwatch.toml`, and checks what its types cannot."""
 
 import re
+from collections.abc import Iterator
 
 from clwatch.protocol.errors import UsageError, suggest
 from clwatch.protocol.settings import Config, ProgramTable, TargetTable, split_options
@@ -12,21 +13,32 @@ _VENDORS = ("amd", "nvidia", "intel", "cpu")
 
 def read_config(content: bytes, file: str) -> Config:
     config = parse(content, Config, file)
-    owners: dict[str, Config | ProgramTable] = {"": config}
-    owners |= {key_path("programs", name): table for name, table in config.programs.items()}
-    for path, owner in owners.items():
-        for name in owner.target:
-            if hint := _misnamed(name.lower()):
-                raise UsageError(
-                    f"{file}: {key_path(key_path(path, 'target'), name)}: matches no target{hint}"
-                )
-        inner = {key_path(key_path(path, "target"), name): table for name, table in owner.target.items()}
-        for key, table in {path: owner, **inner}.items():
-            try:
-                check_flags(table)
-            except UsageError as error:
-                raise UsageError(f"{file}: {key}{': ' if key else ''}{error}") from None
+    for key, name in target_tables(config):
+        if hint := _misnamed(name.lower()):
+            raise UsageError(f"{file}: {key}: matches no target{hint}")
+    for key, table in flag_tables(config):
+        try:
+            check_flags(table)
+        except UsageError as error:
+            raise UsageError(f"{file}: {key}{': ' if key else ''}{error}") from None
     return config
+
+
+def target_tables(config: Config) -> Iterator[tuple[str, str]]:
+    """The key and the NAME of each `[target.NAME]`."""
+    for path, owner in _owners(config):
+        yield from ((key_path(key_path(path, "target"), name), name) for name in owner.target)
+
+
+def flag_tables(config: Config) -> Iterator[tuple[str, TargetTable | ProgramTable]]:
+    """Each table that may hold options, with its key."""
+    for path, owner in _owners(config):
+        yield path, owner
+        yield from ((key_path(key_path(path, "target"), name), one) for name, one in owner.target.items())
+
+
+def _owners(config: Config) -> list[tuple[str, Config | ProgramTable]]:
+    return [("", config), *((key_path("programs", name), table) for name, table in config.programs.items())]
 
 
 def _misnamed(name: str) -> str:

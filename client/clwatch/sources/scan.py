@@ -10,8 +10,9 @@ from clwatch.protocol import settings
 from clwatch.protocol.errors import suggest
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request
 from clwatch.protocol.snapshot import Original, Problem, Program
+from clwatch.sources import unmatched
 from clwatch.sources.computed import ComputedIncludes
-from clwatch.sources.files import Files
+from clwatch.sources.files import Disk, Files
 from clwatch.sources.languages import ASSEMBLY, HEADERS, ORIGIN_MARK, SOURCES, suffix
 from clwatch.sources.reach import Reach
 
@@ -48,6 +49,9 @@ class Scan:
         self._computed.follow()
         self._check_tables()
         programs = {name: program for name, program in self._programs.items() if not self._is_a_part(name)}
+        # A baseline's settings can no longer be mended, and an error explains more than what follows from it.
+        if programs and isinstance(self._files, Disk) and not reach.problems:
+            unmatched.warn(str(self._root / CONFIG_NAME), self._config, request, self._files, programs)
         return programs
 
     def _add(self, name: str, program: Program | None) -> None:

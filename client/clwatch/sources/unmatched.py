@@ -1,0 +1,92 @@
+"""Finds settings that match nothing, and so silently do nothing.
+
+They are warnings: a folder may be generated later, and a chip may be newer than the list here.
+"""
+
+import logging
+import re
+from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
+from itertools import islice
+from weakref import WeakKeyDictionary
+
+from clwatch.protocol import settings
+from clwatch.protocol.errors import suggest
+from clwatch.protocol.settings import Config, Request
+from clwatch.sources.config import flag_tables, target_tables
+from clwatch.sources.files import Files
+from clwatch.sources.tables import key_path
+
+log = logging.getLogger(__name__)
+
+_MOST = 20
+# From LLVM's lists of AMDGPU and NVPTX processors. Each family is a stem and the last digits that it has.
+_AMD = {"60": "012", "70": "012345", "80": "1235", "81": "0", "90": "024689ac", "94": "012", "95": "0"}
+_AMD |= {"101": "0123", "103": "0123456", "110": "0123", "115": "0123", "120": "01", "125": "01"}
+_NVIDIA = {"2": "01", "3": "0257", "5": "023", "6": "012", "7": "025", "8": "06789", "9": "0"}
+_NVIDIA |= {"10": "0137", "11": "0", "12": "01"}
+_CHIPS = [
+    f"{prefix}{stem}{last}"
+    for prefix, families in (("gfx", _AMD), ("sm_", _NVIDIA), ("sm", _NVIDIA))
+    for stem, lasts in families.items()
+    for last in lasts
+]
+_OF_A_CHIP = re.compile(r"gfx|sm[_\d-]")
+_VARIETY = re.compile(r"(?<=\d)[af]$|[-:].*")  # as in sm_90a, gfx1100-wave64 and the second of two cards
+_GENERIC = re.compile(r"gfx\d+(-\d)?-generic(-wave64)?")
+
+_told: WeakKeyDictionary[Files, set[str]] = WeakKeyDictionary()
+
+
+def warn(file: str, config: Config, request: Request, files: Files, programs: Collection[str]) -> None:
+    """Once for each mistake, however often the project is scanned while it stands."""
+    found = list(islice(_unmatched(config, request, files, programs), _MOST))
+    for message in (message for message in found if message not in _told.get(files, ())):
+        line = f"{file}: warning: {message}"
+        log.warning("%s", "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line))
+    _told[files] = set(found)
+
+
+def _unmatched(config: Config, request: Request, files: Files, programs: Collection[str]) -> Iterator[str]:
+    lists = (request.targets, config.targets, *(table.targets or () for table in config.programs.values()))
+    asked = {name.lower() for names in lists for name in names}
+    for key, name in target_tables(config):
+        if (hint := _misspelt(name.lower(), asked)) is not None:
+            yield f"{key}: matches no target{hint}"
+    for key, table in flag_tables(config):
+        for field, folders in (
+            ("include", table.include),
+            ("options", settings.split_options(table.options)[2]),
+        ):
+            for folder in (folder for folder in folders if not files.stamp(f"{folder or '.'}/./")):
+                yield f"{key_path(key, field)}: there is no folder {folder}"
+    if "." not in request.paths:  # the other programs were not looked for
+        return
+    sources = [source for table in config.programs.values() for source in table.sources]
+    for glob in config.only:
+        if not any(settings.matches(name, glob) for name in (*programs, *sources)):
+            yield f"only: {glob} matches no program{suggest(glob, programs)}"
+    for glob, table in config.programs.items():
+        if not table.sources and not any(name == glob or settings.matches(name, glob) for name in programs):
+            yield f"{key_path('programs', glob)}: matches no program{suggest(glob, programs)}"
+
+
+def _misspelt(name: str, asked: set[str]) -> str | None:
+    """The end of the message, or None if this may be a real chip or another host's device."""
+    if any(fnmatchcase(target, name) for target in asked) or _GENERIC.fullmatch(name):
+        return None
+    if _OF_A_CHIP.match(name):
+        forms = (name, _VARIETY.sub("", name) if "[" not in name else name.rpartition("-")[0])
+        if any(fnmatchcase(chip, form) for chip in _CHIPS for form in forms):
+            return None
+        return "" if settings.is_glob(name) else suggest(name, asked) or suggest(name, _CHIPS)
+    near = sorted(target for target in asked if _is_a_slip(name, target))
+    return f"; did you mean {near[0]!r}?" if near else None
+
+
+def _is_a_slip(one: str, other: str) -> bool:
+    """A letter lost, added or out of place. A changed one is how real names differ."""
+    short, long = sorted((one, other), key=len)
+    if len(short) == len(long):
+        return sorted(short) == sorted(long) and sum(a != b for a, b in zip(short, long, strict=True)) == 2
+    return len(long) == len(short) + 1 and any(long[:at] + long[at + 1 :] == short for at in range(len(long)))
