@@ -15,7 +15,7 @@ from clwatch.protocol.errors import ClwatchError, UsageError
 from clwatch.protocol.history import Revision
 from clwatch.protocol.report import Report, Slot
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request, flags_for
-from clwatch.protocol.target import Target
+from clwatch.protocol.target import GROUPS, Target
 from clwatch.results import Result
 from clwatch.sources.config import read_config
 from clwatch.sources.files import Disk
@@ -53,7 +53,7 @@ class Save:
 
 
 class Targets:
-    """What one host knows of its targets. It is asked only if that matters, as it then loads every toolchain."""
+    """What a host knows of its targets. It is asked only if that matters, as it then loads every toolchain."""
 
     def __init__(self, host: str) -> None:
         self._host = host
@@ -68,6 +68,12 @@ class Targets:
         yield name
         if target := self._known.get(name):
             yield from (*target.aliases, target.vendor, *(("devices", target.kind) if target.live else ()))
+
+    def members(self, name: str) -> list[Target]:
+        """Those that `-t NAME` builds for."""
+        if name in GROUPS:
+            return [target for target in self._known.values() if target.kind in GROUPS[name]]
+        return [target for target in self._known.values() if name in (target.name, *target.aliases)][:1]
 
     def device(self, name: str) -> str | None:
         """The model of a live target."""

@@ -10,16 +10,18 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from clwatch.protocol.errors import ClwatchError, UnavailableError
+from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record
-from clwatch.protocol.report import Diagnostic
+from clwatch.protocol.report import Diagnostic, Kernel
 from clwatch.protocol.settings import Timeouts
 from clwatch.protocol.target import Target
+from clwatchd.backends.interface import Toolchain
 from clwatchd.builder import Lacking, build_job, content
 from clwatchd.devices import Devices
-from clwatchd.plan import Job
-from clwatchd.scheduler import Scheduler, Ticket
+from clwatchd.plan import Inputs
+from clwatchd.scheduler import Scheduler, Terms, Ticket
 from clwatchd.store.blobs import Blobs
-from clwatchd.store.history import Entry
+from clwatchd.store.history import SavedBuild
 from clwatchd.timing import turns
 from clwatchd.timing.cases import cases
 from clwatchd.workers.jobs import Contender, Interrupt, Measured, RunJob
@@ -33,18 +35,39 @@ _COMPILE_SECONDS = 60
 _TURN_SECONDS = 120
 
 
-class Field(Record):
-    """The builds that are run side by side."""
+class Runnable(Record):
+    """A build with the launches that were written for it."""
 
-    current: Entry
-    previous: Entry | None
-    reference: Entry | None
+    inputs: Inputs
+    runs: Runs
+    data: dict[str, str]
+    kernels: dict[str, Kernel]
+    binary: str
+
+    @staticmethod
+    def of(build: SavedBuild) -> "Runnable | None":
+        binary = build.report.files.get(BINARY)
+        return (
+            Runnable(build.inputs, build.runs, build.data, build.report.kernels, binary) if binary else None
+        )
+
+
+class Comparands(Record):
+    """Finished builds to run beside the one that is evaluated."""
+
+    previous: Runnable | None = None
+    """Timed in turns with it. Their outputs may differ."""
+    reference: Runnable | None = None
+    """Its output is the one that is right."""
+    is_variant: bool = False
+    """Whether a launch that the device cannot run is skipped, and is no error."""
 
 
 @dataclass
 class _Run:
-    job: Job
-    field: Field
+    toolchain: Toolchain
+    current: Runnable
+    others: Comparands
     timeouts: Timeouts
     findings: asyncio.Queue[Measured | None]
     latest: Measured = Measured(False)  # noqa: RUF009  # frozen
@@ -72,11 +95,11 @@ class Measurer:
         self.on_wait: Callable[[], None] = lambda: None
 
     async def measure(
-        self, job: Job, field: Field, ticket: Ticket, timeouts: Timeouts
+        self, toolchain: Toolchain, current: Runnable, others: Comparands, terms: Terms
     ) -> AsyncGenerator[Measured, None]:
         """Each finding as it comes. The last is `final`."""
-        run = _Run(job, field, timeouts, asyncio.Queue())
-        task = asyncio.create_task(self._measure(run, ticket))
+        run = _Run(toolchain, current, others, terms.timeouts, asyncio.Queue())
+        task = asyncio.create_task(self._measure(run, terms.ticket))
         task.add_done_callback(lambda _: run.findings.put_nowait(None))
         try:
             while finding := await run.findings.get():
@@ -101,13 +124,13 @@ class Measurer:
             task.exception()  # nobody may be left to hear of it
 
     async def _measure(self, run: _Run, ticket: Ticket) -> Measured:
-        target = run.job.inputs.recipe.target
+        target = run.current.inputs.recipe.target
         while True:
             await self._devices.require(target)
             try:
                 async with (
                     self._alone_on(target, ticket, run) as disturbed,
-                    self._pool.borrow(Crew(self._owner, run.job.toolchain, "run")) as worker,
+                    self._pool.borrow(Crew(self._owner, run.toolchain, "run")) as worker,
                 ):
                     found = await self._once(run, worker, disturbed)
             except WorkerError as error:
@@ -153,7 +176,7 @@ class Measurer:
     async def _once(self, run: _Run, worker: Worker, disturbed: asyncio.Event) -> Measured:
         if disturbed.is_set() or run.superseded:
             return Measured(True, interrupted=True)
-        worker.send(_order(run.job, run.field, self._blobs, worker))
+        worker.send(_order(run.current, run.others, self._blobs, worker))
         worker.warm, run.worker, run.latest = True, worker, Measured(False)
 
         async def interrupt() -> None:
@@ -167,7 +190,7 @@ class Measurer:
                     run.findings.put_nowait(found)
                 run.latest = found
         except (WorkerError, asyncio.CancelledError):
-            self._devices.suspect(run.job.inputs.recipe.target, run.job.toolchain)
+            self._devices.suspect(run.current.inputs.recipe.target, run.toolchain)
             raise
         finally:
             interrupter.cancel()
@@ -177,39 +200,44 @@ class Measurer:
         return replace(found, interrupted=found.interrupted or disturbed.is_set())
 
 
-def _order(job: Job, field: Field, blobs: Blobs, worker: Worker) -> RunJob:
-    def contender(entry: Entry, source: Entry) -> Contender:
+def _order(job: Runnable, others: Comparands, blobs: Blobs, worker: Worker) -> RunJob:
+    def contender(build: Runnable, source: Runnable) -> Contender:
         """`source` tells the types of the arguments, which edited assembly may not."""
         kernels = {}
-        for name, kernel in entry.report.kernels.items():
-            arguments = kernel.arguments or source.report.kernels.get(name, kernel).arguments
+        for name, kernel in build.kernels.items():
+            arguments = kernel.arguments or source.kernels.get(name, kernel).arguments
             kernels[name] = replace(kernel, timings={}, arguments=arguments)
+        has_same_files = source.inputs.files.items() <= job.inputs.files.items()
         return Contender(
-            content(BINARY, entry.report.files[BINARY], blobs),
+            content(BINARY, build.binary, blobs),
             kernels,
-            entry.inputs.recipe.defines,
-            runs=entry.runs if entry.runs != job.runs else None,
+            build.inputs.recipe.defines,
+            runs=build.runs if build.runs != job.runs else None,
             data={
                 name: content(name, sha, blobs)
-                for name, sha in entry.data.items()
+                for name, sha in build.data.items()
                 if job.data.get(name) != sha
             },
-            source=None if source.inputs.files == job.inputs.files else build_job(source.inputs, blobs, None),
+            source=None if has_same_files else build_job(source.inputs, blobs, None),
         )
 
-    def if_intact(entry: Entry | None) -> Contender | None:
+    def if_intact(build: Runnable | None) -> Contender | None:
         with contextlib.suppress(Lacking):
-            return contender(entry, entry) if entry and BINARY in entry.report.files else None
+            return contender(build, build) if build else None
         return None
 
-    is_edited = job.inputs.recipe.language not in ("opencl", "clcpp") and job.baseline
-    current = contender(field.current, field.previous if is_edited and field.previous else field.current)
-    previous, reference = if_intact(field.previous), if_intact(field.reference)
+    original = others.previous if others.previous and _is_source(others.previous) else None
+    current = contender(job, original if original and not _is_source(job) else job)
+    previous, reference = if_intact(others.previous), if_intact(others.reference)
     data = {name: content(name, sha, blobs) for name, sha in job.data.items()}
     own = build_job(job.inputs, blobs, worker)
     return RunJob(
-        own.recipe, own.tree, job.runs, data, current, previous, reference, variant=bool(job.variant)
+        own.recipe, own.tree, job.runs, data, current, previous, reference, variant=others.is_variant
     )
+
+
+def _is_source(build: Runnable) -> bool:
+    return build.inputs.recipe.language in ("opencl", "clcpp")
 
 
 def _fate(run: _Run, error: WorkerError) -> Measured:
@@ -225,6 +253,6 @@ def _fate(run: _Run, error: WorkerError) -> Measured:
         message += f" and was stopped.{doubt} If it needs longer, raise `timeouts.run`"
     elif isinstance(error, Died):
         message += ". Does it reach outside its buffers?"
-    kernel = next((case.kernel for case in cases(run.job.runs) if case.title == run.latest.running), None)
-    fault = Diagnostic(run.job.inputs.recipe.sources[-1], None, None, "error", message, kernel=kernel)
-    return replace(run.latest, final=True, diagnostics=(*run.latest.diagnostics, fault))
+    kernel = next((case.kernel for case in cases(run.current.runs) if case.title == run.latest.running), None)
+    fault = Diagnostic(run.current.inputs.recipe.sources[-1], None, None, "error", message, kernel=kernel)
+    return replace(run.latest, final=True, spoiled=True, diagnostics=(*run.latest.diagnostics, fault))

@@ -1,23 +1,19 @@
 """From a snapshot to jobs. Pure."""
 
-import contextlib
-import itertools
-import math
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from clwatch.protocol import limits, settings
+from clwatch.protocol import settings
 from clwatch.protocol.errors import UsageError
-from clwatch.protocol.expressions import evaluate
 from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.report import Slot
-from clwatch.protocol.settings import Flags
 from clwatch.protocol.snapshot import Original, Snapshot
 from clwatch.protocol.target import Target
+from clwatch.protocol.variants import variants
 from clwatchd.backends.interface import Toolchain
 from clwatchd.catalog import Offer
 from clwatchd.workers.jobs import Recipe
@@ -51,27 +47,35 @@ class Inputs(Record):
         return {path: blob for path, blob in self.files.items() if path.rpartition("/")[2] in names}
 
 
+class Workload(Record):
+    """What to build, and what to run on it."""
+
+    toolchain: Toolchain
+    inputs: Inputs
+    launches: Runs = Runs()
+    """All that are configured."""
+    runs: Runs = Runs()
+    """Those of them that are to be run."""
+    data: dict[str, str] = {}
+    """The files that those read."""
+
+
 class Baseline(Record):
-    """What to compare with, in place of the previous good build. It is run with today's launches."""
+    """What to compare with in place of the previous build, with the settings and launches that it had."""
 
     name: str
-    inputs: Inputs | None
-    """None if it has no such program or variant."""
+    work: Workload | None
+    lacking: str = ""
+    """Why there is no `work`."""
 
 
 class Job(Record):
     slot: Slot
     variant: dict[str, str]
-    toolchain: Toolchain
-    inputs: Inputs
-    runs: Runs
-    """Empty unless the kernels are to be run."""
-    data: dict[str, str]
-    first_variant: Inputs | None
-    """When this is another, and is run: a change to the first changes what its output must equal."""
+    work: Workload
     baseline: Baseline | None = None
-    launches: Runs = Runs()
-    """All that are configured, whether or not they are run."""
+    is_aside: bool = False
+    """Whether its command shows no changes since the previous build, which so stays the previous one."""
 
 
 @cache
@@ -105,35 +109,31 @@ def jobs(snapshot: Snapshot, name: str, offer: Offer, *, may_run: bool) -> list[
     own = list(_variant_jobs(snapshot, name, offer, may_run))
     if not (old := snapshot.baseline):
         return own
-    found = {}
-    with contextlib.suppress(UsageError):  # a baseline that cannot be planned is as one that fails to build
-        found = (
-            {job.slot: job.inputs for job in _variant_jobs(old, name, offer, False)}
-            if name in old.programs
-            else {}
-        )
-    return [
-        replace(job, baseline=Baseline(snapshot.request.baseline or "", found.get(job.slot))) for job in own
-    ]
+    ref, found = snapshot.request.baseline or "", {}
+    lacking = f"{ref} has no such {'variant' if name in old.programs else 'program'}"
+    if not old.scanned:
+        lacking = f"at {ref}: {'; '.join(problem.message for problem in old.problems)}"
+    elif name in old.programs:
+        # Data that git does not hold, such as a generated file, is the same on both sides.
+        old = replace(old, data=snapshot.data | old.data)
+        try:
+            found = {job.slot: job.work for job in _variant_jobs(old, name, offer, may_run)}
+        except UsageError as error:
+            lacking = f"at {ref}: {error}"
+    return [replace(job, baseline=Baseline(ref, found.get(job.slot), lacking), is_aside=True) for job in own]
 
 
 def _edited(snapshot: Snapshot, name: str, original: Original, offer: Offer, may_run: bool) -> Job:
     """Built and launched as its original is, unless it has launches of its own."""
     request = replace(snapshot.request, flags=original.flags)
     was = replace(snapshot, programs={original.name: original.program}, request=request)
-    model = next(_variant_jobs(was, original.name, offer, may_run))
+    model = next(_variant_jobs(was, original.name, offer, may_run)).work
+    if launches := settings.runs_for(settings.program_tables(snapshot.config, name)):
+        model = _launched(model, launches, snapshot, may_run)
     language = snapshot.programs[name].language
     recipe = replace(model.inputs.recipe, language=language, sources=(name,), open_ended=False)
-    runs, data = _runs(snapshot, name, offer, may_run)
-    return replace(
-        model,
-        slot=Slot.of(name, offer.name, {}),
-        variant={},
-        inputs=Inputs(recipe, snapshot.root, {name: snapshot.files[name]}),
-        runs=runs or model.runs,
-        data=data if runs else model.data,
-        baseline=Baseline(original.name, model.inputs),
-    )
+    work = replace(model, inputs=Inputs(recipe, snapshot.root, {name: snapshot.files[name]}))
+    return Job(Slot.of(name, offer.name, {}), {}, work, Baseline(original.name, model))
 
 
 def _variant_jobs(snapshot: Snapshot, name: str, offer: Offer, may_run: bool) -> Iterator[Job]:
@@ -143,42 +143,18 @@ def _variant_jobs(snapshot: Snapshot, name: str, offer: Offer, may_run: bool) ->
     flags = settings.flags_for(snapshot.config, snapshot.request, tables, labels)
     folders = settings.search_path(program.sources, flags)
     files = snapshot.files if program.open_ended else {path: snapshot.files[path] for path in program.reads}
-    runs, data = _runs(snapshot, name, offer, may_run)
-    first, launches = None, settings.runs_for(tables)
-    for defines in _variants(name, flags):
-        recipe = Recipe(
-            target, program.language, program.sources, defines, flags.options, folders, program.open_ended
-        )
-        inputs = Inputs(recipe, snapshot.root, files)
+    recipe = Recipe(target, program.language, program.sources, {}, flags.options, folders, program.open_ended)
+    work = Workload(offer.toolchain, Inputs(recipe, snapshot.root, files))
+    work = _launched(work, settings.runs_for(tables), snapshot, may_run)
+    for defines in variants(name, flags):
+        own = replace(work, inputs=replace(work.inputs, recipe=replace(recipe, defines=defines)))
         variant = {define: defines[define] for define in flags.varied}
-        slot = Slot.of(name, offer.name, variant)
-        yield Job(slot, variant, offer.toolchain, inputs, runs, data, first if runs else None, None, launches)
-        first = first or inputs
+        yield Job(Slot.of(name, offer.name, variant), variant, own, is_aside=snapshot.request.aside)
 
 
-def _runs(snapshot: Snapshot, name: str, offer: Offer, may_run: bool) -> tuple[Runs, dict[str, str]]:
-    request = snapshot.request
-    if not (may_run and request.run and offer.target.live):
-        return Runs(), {}
-    runs = settings.runs_for(settings.program_tables(snapshot.config, name))
-    runs = runs.only(request.kernels) if request.kernels else runs
-    return runs, {path: snapshot.data[path] for path in runs.data_files() if path in snapshot.data}
-
-
-def _variants(program: str, flags: Flags) -> list[dict[str, str]]:
-    choices = [dict.fromkeys(values) for values in flags.defines.values()]
-    if (count := math.prod(map(len, choices))) > limits.VARIANTS:
-        raise UsageError(
-            f"{settings.CONFIG_NAME}: the defines of {program} make {count} variants, "
-            f"and the limit is {limits.VARIANTS}"
-        )
-    variants = (dict(zip(flags.defines, values, strict=True)) for values in itertools.product(*choices))
-    try:
-        allowed = [defines for defines in variants if all(evaluate(rule, defines) for rule in flags.where)]
-    except UsageError as error:
-        raise UsageError(f"{settings.CONFIG_NAME}: `where` for {program}: {error}") from None
-    if not allowed:
-        raise UsageError(
-            f"{settings.CONFIG_NAME}: no variant of {program} satisfies {' and '.join(flags.where)}"
-        )
-    return allowed
+def _launched(work: Workload, launches: Runs, snapshot: Snapshot, may_run: bool) -> Workload:
+    request, runs = snapshot.request, Runs()
+    if may_run and request.run and work.inputs.recipe.target.live:
+        runs = launches.only(request.kernels) if request.kernels else launches
+    data = {path: snapshot.data[path] for path in runs.data_files() if path in snapshot.data}
+    return replace(work, launches=launches, runs=runs, data=data)

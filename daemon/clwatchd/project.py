@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from clwatch.protocol import delta, limits
 from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
@@ -14,7 +15,11 @@ from clwatchd import plan
 from clwatchd.backends.interface import Toolchain
 from clwatchd.builder import Supply
 from clwatchd.catalog import Offer
-from clwatchd.pipeline import Pipeline, Save
+from clwatchd.evaluate import Evaluator
+from clwatchd.previous import Admits, Previous
+from clwatchd.save import Save
+from clwatchd.scheduler import Terms
+from clwatchd.slots import Variants
 from clwatchd.workshop import Bench
 
 log = logging.getLogger(__name__)
@@ -28,8 +33,12 @@ _RETRY_SECONDS = 30
 
 
 class Project:
-    def __init__(self, bench: Bench, supply: Supply, first: Snapshot) -> None:
-        self.bench, self._supply = bench, supply
+    def __init__(
+        self, bench: Bench, supply: Supply, first: Snapshot, admits: Admits = lambda _: True
+    ) -> None:
+        self.bench = bench
+        self._evaluator = Evaluator(bench.builder, bench.measurer, bench.workshop.devices, supply)
+        self._new_previous = partial(Previous, bench.store.history, admits)
         self.snapshot = first
         self.reports: dict[Slot, Report] = {}
         self.listeners: set[Listener] = set()
@@ -38,8 +47,10 @@ class Project:
         """A new object whenever it changes. None while there is doubt."""
         self._revision = 0
         self._planned: Snapshot | None = None
+        self._must_replan = False
         self._planning: asyncio.Task[None] | None = None
-        self._pipelines: dict[str, dict[Slot, Pipeline]] = {}
+        self._programs: dict[str, dict[str, Variants]] = {}
+        """By program, then by target."""
         self._jobs = 0
         self._pending: set[Slot] = set()
         self._offers: dict[str, list[Offer] | Problem] = {}
@@ -52,7 +63,7 @@ class Project:
 
     def replan(self) -> None:
         """The daemon's settings or toolchains have changed."""
-        self._planned = None
+        self._must_replan = True
         self._offers.clear()
         self._plan_soon()
 
@@ -61,7 +72,7 @@ class Project:
         for slot, report in self.reports.items():
             if blob in report.files.values() and slot not in self._pending:
                 self._pending.add(slot)
-                self._pipelines[slot.program][slot].restart()
+                self._programs[slot.program][slot.target].restart(slot)
         self.tell(None)
 
     def state(self) -> ProjectState:
@@ -84,9 +95,9 @@ class Project:
         yield from self.snapshot.blobs()
         for report in self.reports.values():
             yield from report.files.values()
-        for pipelines in self._pipelines.values():
-            for pipeline in pipelines.values():
-                yield from pipeline.blobs()
+        for targets in self._programs.values():
+            for variants in targets.values():
+                yield from variants.blobs()
 
     def tell(self, slot: Slot | None) -> None:
         for listener in self.listeners:
@@ -97,8 +108,8 @@ class Project:
             if pending:
                 pending.cancel()
         self.listeners.clear()
-        for program in list(self._pipelines):
-            self._assign(program, {})
+        for program in list(self._programs):
+            self._assign(program, {}, self._save(self.snapshot))
 
     def _plan_soon(self) -> None:
         self._planning = self._planning or asyncio.create_task(self._plan_latest())
@@ -106,20 +117,23 @@ class Project:
     async def _plan_latest(self) -> None:
         """Snapshots that come meanwhile are skipped, but for the last."""
         snapshot = None
-        while snapshot is not self.snapshot or (snapshot.scanned and not self._planned):
+        while snapshot is not self.snapshot or self._must_replan:
             snapshot = self.snapshot
-            before, self._planned = self._planned, snapshot if snapshot.scanned else self._planned
-            try:
-                if snapshot.scanned:
+            before = None if self._must_replan else self._planned
+            self._planned, self._must_replan = before, False
+            if snapshot.scanned:
+                self._planned = None  # a plan that ends in an exception leaves any program in doubt
+                try:
                     await self._plan(before, snapshot)
-            except Exception as error:  # a fault of ours must not leave the client waiting
-                log.exception("planning %s", snapshot.root)
-                self._faults[""] = [Problem(f"internal error: {error!r}", 3)]
+                    self._planned = snapshot
+                except Exception as error:  # a fault of ours must not leave the client waiting
+                    log.exception("planning %s", snapshot.root)
+                    self._faults[""] = [Problem(f"internal error: {error!r}", 3)]
         self._planning = None
         if snapshot.problems or self._faults:
             self.slots = None
         elif self.slots is None:
-            self.slots = tuple(slot for pipelines in self._pipelines.values() for slot in pipelines)
+            self.slots = tuple(slot for program in self._programs for slot in self._slots_of(program))
         if self._retry:
             self._retry.cancel()
         if any(fault.exit_code == 3 for faults in self._faults.values() for fault in faults):
@@ -127,42 +141,43 @@ class Project:
         self._progressed(None)
 
     async def _plan(self, before: Snapshot | None, snapshot: Snapshot) -> None:
-        workshop = self.bench.workshop
-        timeouts = workshop.timeouts(snapshot.config.timeouts)
-        ticket = workshop.scheduler.ticket(self.bench.owner)
-        save = Save(snapshot.name, snapshot.commit, timeouts, ticket)
+        save = self._save(snapshot)
         affected = _affected(before, snapshot) | dict.fromkeys(self._faults.keys() & snapshot.programs.keys())
         self._faults.clear()
         self._offers = {name: found for name, found in self._offers.items() if not isinstance(found, Problem)}
         if not before or before.programs is not snapshot.programs:
-            for program in self._pipelines.keys() - snapshot.programs.keys():
-                self._assign(program, {})
+            for program in self._programs.keys() - snapshot.programs.keys():
+                self._assign(program, {}, save)
         turn_ends, started = time.monotonic() + _TURN_SECONDS, 0
         for program in affected:
-            pipelines: dict[Slot, Pipeline] = {}
-            variants: dict[str, list[Pipeline]] = {}
-            for job in await self._jobs_of(snapshot, program):
-                old = self._pipelines.get(program, {}).get(job.slot)
-                pipelines[job.slot] = pipeline = old or Pipeline(self.bench, self._supply, self._publish)
-                pipeline.variants = variants.setdefault(job.slot.target, [])
-                pipeline.variants.append(pipeline)
-                if not pipeline.is_current(job, timeouts):
-                    self._pending.add(job.slot)
-                    pipeline.start(job, save)
-                    started += 1
-            self._assign(program, pipelines)
+            started += self._assign(program, await self._jobs_of(snapshot, program), save)
             if started >= _JOBS_PER_TURN or time.monotonic() > turn_ends:
                 await asyncio.sleep(0)
                 turn_ends, started = time.monotonic() + _TURN_SECONDS, 0
 
-    async def _jobs_of(self, snapshot: Snapshot, program: str) -> list[plan.Job]:
-        jobs: list[plan.Job] = []
-        room = limits.PROJECT_JOBS - self._jobs + len(self._pipelines.get(program, ()))
+    def _save(self, snapshot: Snapshot) -> Save:
+        workshop = self.bench.workshop
+        terms = Terms(
+            workshop.scheduler.ticket(self.bench.owner), workshop.timeouts(snapshot.config.timeouts)
+        )
+        return Save(
+            workshop.config.name,
+            snapshot.name,
+            snapshot.commit,
+            terms,
+            self._evaluator,
+            self.bench.store.blobs,
+        )
+
+    async def _jobs_of(self, snapshot: Snapshot, program: str) -> dict[str, list[plan.Job]]:
+        """By target."""
+        jobs: dict[str, list[plan.Job]] = {}
+        room = limits.PROJECT_JOBS - self._jobs + len(self._slots_of(program))
         try:
             for offer in await self._offers_for(snapshot, program):
-                jobs += plan.jobs(snapshot, program, offer, may_run=self.bench.workshop.config.run)
+                jobs[offer.name] = plan.jobs(snapshot, program, offer, may_run=self.bench.workshop.config.run)
                 self.toolchains.add(offer.toolchain)
-                if len(jobs) > room:
+                if (room := room - len(jobs[offer.name])) < 0:
                     jobs.clear()
                     raise UsageError(
                         f"{snapshot.root} makes more builds than the limit of {limits.PROJECT_JOBS}"
@@ -196,17 +211,27 @@ class Project:
             self._offers[name] = found
         return found
 
-    def _assign(self, program: str, pipelines: dict[Slot, Pipeline]) -> None:
-        old = self._pipelines.pop(program, {})
-        for slot in old.keys() - pipelines.keys():
-            old[slot].cancel()
+    def _slots_of(self, program: str) -> list[Slot]:
+        return [slot for variants in self._programs.get(program, {}).values() for slot in variants]
+
+    def _assign(self, program: str, jobs: dict[str, list[plan.Job]], save: Save) -> int:
+        """Gives how many of the jobs start anew."""
+        before, old = self._slots_of(program), self._programs.pop(program, {})
+        targets = old | {
+            name: Variants(self._new_previous, self._publish) for name in jobs if name not in old
+        }
+        started = [slot for name, its in targets.items() for slot in its.update(jobs.get(name, ()), save)]
+        if jobs:
+            self._programs[program] = {name: targets[name] for name in jobs}
+        after = set(self._slots_of(program))
+        for slot in set(before) - after:
             self.reports.pop(slot, None)
             self._pending.discard(slot)
-        if old.keys() != pipelines.keys():
+        if set(before) != after:
             self.slots = None
-        self._jobs += len(pipelines) - len(old)
-        if pipelines:
-            self._pipelines[program] = pipelines
+        self._pending.update(started)
+        self._jobs += len(after) - len(before)
+        return len(started)
 
     def _publish(self, report: Report) -> None:
         self.reports[slot := report.slot] = report

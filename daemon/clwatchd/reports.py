@@ -1,35 +1,46 @@
 """Composes the report that is published, from a build, its measurements and the previous good build."""
 
 import posixpath
+import shlex
 
 from msgspec.structs import replace
 
+from clwatch.protocol.base import Base, Unmatched, differing, settings
 from clwatch.protocol.diff import listing_diff
-from clwatch.protocol.record import digest
-from clwatch.protocol.report import Diagnostic, Kernel, Report
-from clwatch.protocol.timing import Timing
-from clwatchd.plan import Job
+from clwatch.protocol.figures import FIGURES, figures
+from clwatch.protocol.record import Record, digest
+from clwatch.protocol.report import Diagnostic, Report
+from clwatchd.measurer import Runnable
+from clwatchd.plan import Inputs, Job
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.cache import Result
-from clwatchd.workers.jobs import Measured
+from clwatchd.store.history import SavedBuild
+from clwatchd.timing.cases import cases
+from clwatchd.workers.jobs import Measured, Recipe
 
-_COMPARED = (
-    *("vector_registers", "scalar_registers", "accumulation_registers", "spill_bytes", "scalar_spills"),
-    *("scratch_bytes", "local_bytes", "code_bytes", "instructions", "vector_width"),
-)
 _COMMENT_MARKS = {".isa": ";", ".ll": ";", ".s": ";", ".spvasm": ";", ".ptx": "//", ".diff": "#"}
 _STALE = "STALE: this is from the last good build, and the latest save failed"
 
 
-def built(job: Job, result: Result, host: str, project: str, previous: Report | None) -> Report:
-    inputs, before = job.inputs, previous.kernels if previous else {}
+class Against(Record):
+    """The base of a job's comparisons. Without a `report`, there is none."""
+
+    name: str
+    revision: int | None = None
+    report: Report | None = None
+    recipe: Recipe | None = None
+    runnable: Runnable | None = None
+    """If it has launches that are to be run."""
+    lacking: str = ""
+    """Why a baseline has no `report`."""
+    read: tuple[str, ...] | None = ()
+    """Those of the job's files that it depends on. None if that may be any."""
+
+
+def built(job: Job, inputs: Inputs, result: Result, host: str, project: str) -> Report:
     hashes = [inputs.files[source] for source in inputs.recipe.sources]
     kernels = {
-        name: replace(
-            kernel,
-            file=_absolute(inputs.root, kernel.file),
-            change=_change(before[name], kernel) if name in before else {},
-        )
+        name: replace(kernel, file=_absolute(inputs.root, kernel.file))
         for name, kernel in result.kernels.items()
     }
     return Report(
@@ -55,7 +66,36 @@ def built(job: Job, result: Result, host: str, project: str, previous: Report | 
     )
 
 
-def measured(report: Report, found: Measured, blobs: Blobs) -> Report:
+def compared(report: Report, job: Job, against: Against) -> Report:
+    if not (against.report and against.recipe):
+        is_lacking = against.lacking and report.status == "ok"
+        return (
+            replace(report, missing=report.missing | {"baseline": against.lacking}) if is_lacking else report
+        )
+    kernels, before = dict(report.kernels), against.report.kernels
+    unmatched = [Unmatched("base", name) for name in before if name not in kernels]
+    for name, kernel in kernels.items():
+        if name not in before:
+            unmatched.append(Unmatched("new", name))
+            continue
+        old, new = figures(before[name], tuple(FIGURES)), figures(kernel, tuple(FIGURES))
+        kernels[name] = replace(
+            kernel, change={f: new[f] - old[f] for f in new if old.get(f, new[f]) != new[f]}
+        )
+        for figure in sorted(old.keys() ^ new.keys()):
+            unmatched.append(Unmatched("new" if figure in new else "base", name, figure=figure))
+    own = {case.title for case in cases(job.work.runs)}
+    for case in cases(against.runnable.runs) if against.runnable else ():
+        if case.title not in own:
+            unmatched.append(Unmatched("base", case.kernel, case.label))
+    otherwise = differing(_settings(against.recipe), _settings(job.work.inputs.recipe))
+    known = tuple(unmatched) if report.status == "ok" else ()  # an earlier stage lacks much that is to come
+    return replace(report, kernels=kernels, base=Base(against.name, against.revision, otherwise, known))
+
+
+def measured(report: Report, found: Measured | None, blobs: Blobs) -> Report:
+    if not found:
+        return report
     failed = any(diagnostic.severity == "error" for diagnostic in found.diagnostics)
     kernels = {
         name: replace(kernel, timings=found.timings.get(name, {}), skipped=found.skipped.get(name, {}))
@@ -70,28 +110,21 @@ def measured(report: Report, found: Measured, blobs: Blobs) -> Report:
     )
 
 
-def with_listings(found: Measured, report: Report) -> Measured:
-    """For a measurement that began before the listings came."""
-
-    def listed(timing: Timing) -> Timing:
-        steps = (replace(step, listing=report.kernels[step.kernel].listing) for step in timing.steps)
-        return replace(timing, steps=tuple(steps))
-
-    timings = {
-        name: {label: listed(one) for label, one in its.items()} for name, its in found.timings.items()
-    }
-    return replace(found, timings=timings)
-
-
-def changed_listings(report: Report, previous: Report | None) -> dict[str, tuple[str, str]]:
-    """The old and new blob of each listing that needs a diff."""
+def changed_listings(
+    report: Report, base: Report | None, shown: SavedBuild | None
+) -> dict[str, tuple[str, str]]:
+    """The old and new blob of each listing that needs a diff. A diff that was `shown` before is emptied."""
     pairs = {}
     for kernel in report.kernels.values():
-        if previous and kernel.listing and kernel.listing in previous.files:
-            old, new = previous.files[kernel.listing], report.files[kernel.listing]
-            if old != new or _diff_name(kernel.listing) in previous.files:  # an old diff is emptied
+        if base and kernel.listing and kernel.listing in base.files:
+            old, new = base.files[kernel.listing], report.files[kernel.listing]
+            if old != new or (shown and _diff_name(kernel.listing) in shown.report.files):
                 pairs[kernel.listing] = (old, new)
     return pairs
+
+
+def size(pairs: dict[str, tuple[str, str]], blobs: Blobs) -> int:
+    return sum(blobs.size(new) for old, new in pairs.values() if old != new)
 
 
 def diffs(pairs: dict[str, tuple[str, str]], blobs: Blobs) -> dict[str, str]:
@@ -126,13 +159,9 @@ def _diff_name(listing: str) -> str:
     return listing.removesuffix(".isa") + ".diff"
 
 
-def _change(before: Kernel, after: Kernel) -> dict[str, int]:
-    pairs = {figure: (getattr(before, figure), getattr(after, figure)) for figure in _COMPARED}
-    if before.occupancy and after.occupancy:
-        pairs["occupancy"] = (before.occupancy.waves, after.occupancy.waves)
-    return {
-        figure: new - old for figure, (old, new) in pairs.items() if None not in (old, new) and old != new
-    }
+def _settings(recipe: Recipe) -> dict[str, str]:
+    named = settings(recipe.defines, shlex.join(recipe.options), recipe.target.compiler)
+    return named | {"the include path": shlex.join(recipe.include_dirs)}
 
 
 def _placed(root: str, diagnostics: tuple[Diagnostic, ...]) -> tuple[Diagnostic, ...]:

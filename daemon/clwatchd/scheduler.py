@@ -14,6 +14,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from clwatch.protocol.record import Record
+from clwatch.protocol.settings import Timeouts
 
 BACKGROUND = 0
 """The `save` of work that nobody waits for."""
@@ -24,6 +25,13 @@ class Ticket(Record):
     owner: str
     save: int
     """Higher is newer."""
+
+
+class Terms(Record):
+    """Whose turn the work takes, and how long each step may be silent."""
+
+    ticket: Ticket
+    timeouts: Timeouts
 
 
 @dataclass(order=True)

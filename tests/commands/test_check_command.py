@@ -163,7 +163,8 @@ def test_times_and_outputs(user, tmp_path):
     user.run("check")
     write(tmp_path, {"a.cl": looping(100_000), "clwatch.toml": TIMED + '[[budget]]\ntime = "1 us"'})
     slow = {(one["against"], one["level"]) for one in user.json("check", code=1)["verdicts"]}
-    assert ("budget[0]", "failed") in slow and len(slow) == 2
+    file = str(tmp_path / "clwatch-baseline.json")
+    assert slow == {("budget[0]", "failed"), (file, "failed"), (file, "unchecked")}  # it holds no output
     write(tmp_path, {"clwatch.toml": TIMED})
     assert "x slower" in user.run("check", "--baseline", "HEAD", code=1).stdout
     write(tmp_path, {"a.cl": looping(1).replace("+= 1", "+= 2")})

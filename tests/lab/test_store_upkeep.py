@@ -14,7 +14,7 @@ from clwatchd.backends.interface import Toolchain
 from clwatchd.catalog import Offer
 from clwatchd.store import database
 from clwatchd.store.cache import Result
-from clwatchd.store.history import Entry
+from clwatchd.store.history import SavedBuild
 from clwatchd.store.store import Store
 from support import wire
 
@@ -25,10 +25,12 @@ def build(store, number, remember=True):
     offer = Offer("toy", wire.TARGET, Toolchain("toy", "", "system"))
     (job,) = plan.jobs(wire.snapshot({"a.cl": source}), "a.cl", offer, may_run=False)
     store.blobs.put(source)
-    store.cache.put(job.inputs, Result("ok", files={"program.s": (blob := store.blobs.put(output))}))
+    store.cache.put(job.work.inputs, Result("ok", files={"program.s": (blob := store.blobs.put(output))}))
     if remember:
-        store.history.record(Entry(wire.report({"program.s": output}), job.inputs, Runs(), {}), None)
-    return job.inputs, blob
+        store.history.record(
+            SavedBuild(wire.report({"program.s": output}), job.work.inputs, Runs(), {}), None
+        )
+    return job.work.inputs, blob
 
 
 def collect(store, cache_bytes=0, published=()):

@@ -3,26 +3,23 @@
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 import msgspec
 
 from clwatch.atomic import replace_file
+from clwatch.check.scope import Scope
 from clwatch.check.verdicts import Subject
-from clwatch.figures import figures
+from clwatch.protocol import settings
 from clwatch.protocol.budget import Count
 from clwatch.protocol.errors import UsageError, check_format
-from clwatch.protocol.record import Table
+from clwatch.protocol.figures import GATED, figures
+from clwatch.protocol.record import Table, digest
+from clwatch.protocol.report import Kernel
 from clwatch.sources.files import Disk
 
 NAME = "clwatch-baseline.json"
 FORMAT: Literal[1] = 1
-
-Gated = Literal[
-    "vector_registers", "accumulation_registers", "spill_bytes", "scratch_bytes", "local_bytes", "occupancy"
-]
-GATED: tuple[Gated, ...] = get_args(Gated)
-"""Instruction counts and scalar registers move with nearly every edit, so only a budget holds them."""
 
 Nanoseconds = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 Key = tuple[str, str, str, str]
@@ -33,19 +30,28 @@ class Time(Table):
     high_ns: Nanoseconds
     """The upper end of its interval."""
     global_sizes: tuple[tuple[int, ...], ...]
+    run_sha256: str | None = None
+    """Equal only for the same machine code, launched in the same way on the same data."""
+    repeatable: bool | None = None
 
 
-class Entry(Table):
+class SavedKernel(Table):
     program: str
     kernel: str
     target: str
     """With its variant."""
     compiler: str
-    figures: dict[Gated, Count]
+    figures: dict[str, Count]
     device: str = ""
     """The model of a live target: `cpu` is another thing on another machine."""
     code_sha256: str | None = None
     times: dict[str, Time] = {}
+    defines: dict[str, str] | None = None
+    options: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in self.figures.keys() - GATED:
+            raise ValueError(f"{name!r} is not one of the figures {', '.join(GATED)}")
 
     @property
     def key(self) -> Key:
@@ -54,29 +60,44 @@ class Entry(Table):
 
 class Baseline(Table):
     format: Literal[1]
-    kernels: tuple[Entry, ...]
+    kernels: tuple[SavedKernel, ...]
 
 
-def entry_of(one: Subject) -> Entry:
-    report, known = one.report, figures(one.kernel)
+def of(one: Subject, scope: Scope) -> SavedKernel:
+    report = one.report
     times = {
         launch: Time(
             found.median_ns,
             found.interval_ns[1] if found.interval_ns else found.median_ns,
             tuple(step.global_size for step in found.steps),
+            _run_sha256(one, found.launch, scope),
+            found.repeatable,
         )
         for launch, found in one.kernel.timings.items()
     }
-    return Entry(
+    return SavedKernel(
         *(report.program, one.name, report.slot.label, report.compiler),
-        figures={figure: known[figure] for figure in GATED if figure in known},
+        figures=figures(one.kernel, GATED),
         device=one.targets.device(report.target) or "",
         code_sha256=one.kernel.code_sha256 if times else None,
         times=times,
+        defines=report.defines,
+        options=report.options,
     )
 
 
-def read(path: Path) -> dict[Key, Entry]:
+def _run_sha256(one: Subject, name: str | None, scope: Scope) -> str | None:
+    snapshot, report = scope.snapshot, one.report
+    runs = settings.runs_for(settings.program_tables(snapshot.config, report.program))
+    entries = [entry for entry in runs.entries() if (entry.name, entry.steps[-1].kernel) == (name, one.name)]
+    steps = (step for entry in entries for step in (*entry.prepare, *entry.steps))
+    code = [report.kernels.get(step.kernel, Kernel()).code_sha256 for step in steps]
+    data = {path: snapshot.data.get(path) for path in runs.data_files()}
+    shared = (runs.constants, runs.buffers, list(runs.args.items()))
+    return digest(code, entries, shared, data, report.defines) if code and all(code) else None
+
+
+def read(path: Path) -> dict[Key, SavedKernel]:
     again = "mend it, or remove it and run `clwatch check --save`"
     try:
         data = json.loads(Disk(Path(), None).read(str(path)).decode("utf-8-sig"))
@@ -86,14 +107,14 @@ def read(path: Path) -> dict[Key, Entry]:
         raise UsageError(f"{path}: this is not UTF-8 (perhaps UTF-16 or Latin-1); save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: {error}; {again}") from None
-    entries: dict[Key, Entry] = {}
+    entries: dict[Key, SavedKernel] = {}
     for entry in listed:
         if entries.setdefault(entry.key, entry) != entry:
             raise UsageError(f"{path}: {entry.kernel} for {entry.target} is there twice; {again}")
     return entries
 
 
-def save(path: Path, new: Iterable[Entry], keeps: Callable[[Entry], bool], *, timed: bool) -> int:
+def save(path: Path, new: Iterable[SavedKernel], keeps: Callable[[SavedKernel], bool], *, timed: bool) -> int:
     """Returns how many entries the file has. Of the old ones, those stay that `keeps` says so of."""
     old = read(path) if path.exists() else {}
     entries = {key: entry for key, entry in old.items() if keeps(entry)}

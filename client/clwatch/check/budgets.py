@@ -3,24 +3,13 @@
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
+from clwatch.check.scope import Scope
 from clwatch.check.verdicts import Findings, Subject, Verdict, excess, time_level, worse
-from clwatch.figures import figures
 from clwatch.protocol import timing
 from clwatch.protocol.budget import SELECTORS, Budget
 from clwatch.protocol.errors import suggest
-from clwatch.protocol.record import Record
+from clwatch.protocol.figures import figures
 from clwatch.protocol.settings import matches
-
-
-class Narrowing(Record):
-    """What the command line, or a failure, has left out. Only that excuses a budget that checks nothing."""
-
-    programs: bool
-    kernels: bool
-    targets: bool
-    variants: bool
-    runs: bool
-
 
 _SELECTS: dict[str, tuple[Callable[[Subject, str], bool], Callable[[Subject], str]]] = {
     "program": (lambda one, glob: matches(one.report.program, glob), lambda one: one.report.program),
@@ -35,40 +24,27 @@ _SELECTS: dict[str, tuple[Callable[[Subject, str], bool], Callable[[Subject], st
 """Whether a kernel matches, and its own name for what is matched."""
 
 
-def check(
-    budgets: Sequence[Budget],
-    subjects: Sequence[Subject],
-    narrowing: Narrowing,
-    file: str,
-    findings: Findings,
-) -> None:
+def check(budgets: Sequence[Budget], scope: Scope, file: str, findings: Findings) -> None:
     for index, budget in enumerate(budgets):
         given = ", ".join(f"{key} {getattr(budget, key)!r}" for key in SELECTORS if getattr(budget, key))
         name = f"budget[{index}]" + f" ({given})" * bool(given)
-        for reason, excused in _check(budget, f"budget[{index}]", subjects, narrowing, findings):
-            findings.remark("unchecked" if excused else "misconfigured", f"{name}: {reason}", file)
+        for reason, excused in _check(budget, f"budget[{index}]", scope, findings):
+            findings.remark(
+                "unchecked" if excused or scope.failed else "misconfigured", f"{name}: {reason}", file
+            )
 
 
-def _check(
-    budget: Budget, name: str, subjects: Sequence[Subject], narrowing: Narrowing, findings: Findings
-) -> list[tuple[str, bool]]:
-    """Returns why any of it could not be checked, and whether the narrowing explains that."""
-    elsewhere = narrowing.programs and budget.program not in {one.report.program for one in subjects}
-    other_kernels = elsewhere or narrowing.kernels
-    excuses = {
-        "program": other_kernels,
-        "kernel": other_kernels,
-        "target": other_kernels or narrowing.targets,
-    }
+def _check(budget: Budget, name: str, scope: Scope, findings: Findings) -> list[tuple[str, bool]]:
+    """Returns why any of it could not be checked, and whether the command left that out."""
+    subjects = scope.subjects
     for key, (selects, own) in _SELECTS.items():
         if (glob := getattr(budget, key)) is not None:
             known, subjects = set(map(own, subjects)), [one for one in subjects if selects(one, glob)]
             if not subjects:
-                hint = "" if excuses[key] else suggest(glob, known)
-                return [(f"no {key} that was built matches{hint}", excuses[key])]
-    # Another kernel or target could have the figure only if the budget does not name this one.
-    more_kernels = other_kernels and budget.kernel not in {one.name for one in subjects}
-    more_targets = narrowing.targets and budget.target not in {one.report.target for one in subjects}
+                excused = scope.failed or (scope.has_target if key == "target" else scope.has_kernel)(budget)
+                return [
+                    (f"no {key} that was built matches{'' if excused else suggest(glob, known)}", excused)
+                ]
     gaps = []
     for figure, limit in budget.limits().items():
         before = findings.compared
@@ -83,9 +59,10 @@ def _check(
             targets = ", ".join(dict.fromkeys(one.report.target for one in subjects)) or "anything"
             if figure == "time":
                 reason = f"no launch that it matches was timed on {targets}"
-                gaps.append((reason, more_kernels or more_targets or narrowing.runs))
+                gaps.append((reason, scope.has_launch(budget)))
             else:
-                gaps.append((f"{figure} is unknown for {targets}", more_targets or not subjects))
+                excused = scope.has_target(budget) if subjects else scope.has_kernel(budget)
+                gaps.append((f"{figure} is unknown for {targets}", excused))
     return gaps
 
 

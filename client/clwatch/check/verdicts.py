@@ -1,17 +1,16 @@
 """What a check looks at, and what it says."""
 
-from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from clwatch.figures import WORDS
 from clwatch.past import Targets
+from clwatch.protocol.figures import FIGURES
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel, Report
 from clwatch.protocol.timing import Timing
-from clwatch.results import Outcome
 
 Level = Literal["failed", "unclear", "misconfigured", "unchecked"]
-"""`unclear` is a doubt, such as a time within the noise. `unchecked` was left out by the command line."""
+"""`unclear` is a doubt, such as a time within the noise. `unchecked` was left out by the command line,
+or is lacking on one side of a comparison."""
 
 EXIT_CODES: dict[Level, int] = {"failed": 1, "misconfigured": 2, "unclear": 0, "unchecked": 0}
 
@@ -49,7 +48,7 @@ class Subject(Record):
         level: Level,
         message: str,
         against: str,
-        figure: str,
+        figure: str | None,
         amounts: tuple[float | None, float | None] = (None, None),
         launch: str | None = None,
     ) -> Verdict:
@@ -71,14 +70,14 @@ class Findings:
         self.compared += 1
         self.verdicts += [verdict] if verdict else []
 
+    def skip(
+        self, one: Subject, message: str, against: str, figure: str | None, launch: str | None = None
+    ) -> None:
+        """Something that was not compared."""
+        self.verdicts.append(one.verdict("unchecked", message, against, figure, launch=launch))
+
     def remark(self, level: Level, message: str, file: str | None = None) -> None:
         self.verdicts.append(Verdict(level, message, file))
-
-
-def subjects(outcome: Outcome, targets: Mapping[str, Targets]) -> Iterator[Subject]:
-    for result in (result for result in outcome if result.ok):
-        for name, kernel in result.kernels.items():
-            yield Subject(result.report, name, kernel, targets[result.report.host])
 
 
 def excess(figure: str, found: float, limit: float) -> float:
@@ -89,7 +88,9 @@ def excess(figure: str, found: float, limit: float) -> float:
 def worse(figure: str, found: int, limit: float, than: str) -> str:
     """`29 vector registers, 5 more than the budget's 24`"""
     side = "fewer" if figure == "occupancy" else "more"
-    return f"{found} {WORDS[figure]}, {excess(figure, found, limit):.0f} {side} than {than} {limit:.0f}"
+    return (
+        f"{found} {FIGURES[figure].words}, {excess(figure, found, limit):.0f} {side} than {than} {limit:.0f}"
+    )
 
 
 def time_level(timing: Timing, limit: float) -> Level | None:

@@ -4,6 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from clwatch import past
 from clwatch.api import make_request
 from clwatch.cli import options
@@ -59,13 +61,14 @@ def add_compiling(parser: argparse.ArgumentParser) -> None:
 
 def compiling(arguments: argparse.Namespace) -> Request:
     defines = dict(map(split_define, arguments.defines))
-    return make_request(
+    request = make_request(
         targets=arguments.targets,
         defines=defines,
         include=arguments.include,
         options=arguments.options,
         run=False,
     )
+    return replace(request, aside=True)
 
 
 def build(paths: Sequence[str], request: Request, hosts: Sequence[str]) -> Outcome:

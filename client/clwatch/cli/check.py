@@ -1,6 +1,7 @@
 import argparse
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,12 +17,7 @@ from clwatch.views.data import print_json
 from clwatch.views.terminal import Terminal
 
 EXAMPLE = "kernels/ -t gfx1100 --baseline origin/main"
-_SEVERITIES: dict[Level, str] = {
-    "failed": "error",
-    "misconfigured": "error",
-    "unclear": "warning",
-    "unchecked": "note",
-}
+_SEVERITIES: dict[Level, str] = {"unclear": "warning", "unchecked": "note"}  # unless they fail the check
 _SET_UP = f"add a [[budget]] to {CONFIG_NAME}, run `clwatch check --save`, or give --baseline"
 
 
@@ -33,6 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--baseline-file", metavar="FILE", type=Path, help=about)
     about = "let figures and times be this much worse than the baseline's"
     parser.add_argument("--tolerance", metavar="PERCENT", type=_percent, default=0.0, help=about)
+    about = "fail if anything is listed as not checked"
+    parser.add_argument("--strict", action="store_true", help=about)
     options.add_json(parser)
 
 
@@ -48,17 +46,19 @@ def _percent(text: str) -> float:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.baseline and (arguments.save or arguments.baseline_file):
         raise UsageError("--baseline names a git revision, and cannot go with --save or --baseline-file")
-    paths, request = arguments.paths or ["."], options.request(arguments)
-    gate = Gate(paths, request, arguments.baseline_file, arguments.tolerance)
-    outcome = builds.build(paths, request, arguments.hosts)
+    paths, request = arguments.paths or ["."], replace(options.request(arguments), aside=True)
+    build = partial(builds.build, hosts=arguments.hosts)
+    gate = Gate(paths, request, arguments.baseline_file, arguments.tolerance, build)
+    outcome = build(paths, request)
     builds.tell_failures(outcome)
     findings = gate.check(outcome, saving=arguments.save)
     verdicts = findings.verdicts
     if any(map(_is_slow, verdicts)):
-        again = builds.build(paths, request, arguments.hosts)
+        again = build(paths, request)
         if again.exit_code <= outcome.exit_code:  # a second measurement that failed clears nothing
             verdicts = _confirmed(verdicts, gate.check(again, saving=arguments.save).verdicts)
-    code = max([outcome.exit_code, *(EXIT_CODES[verdict.level] for verdict in verdicts)])
+    codes: dict[Level, int] = EXIT_CODES | {"unchecked": int(arguments.strict)}
+    code = max([outcome.exit_code, *(codes[verdict.level] for verdict in verdicts)])
     if not (code or findings.compared or arguments.save):
         remedy = "widen the command to what is named above" if verdicts else _SET_UP
         verdicts, code = [*verdicts, Verdict("misconfigured", f"nothing was checked; {remedy}")], 2
@@ -72,7 +72,8 @@ def run(arguments: argparse.Namespace) -> int:
         return code
     terminal, hosts = Terminal(), len({result.report.host for result in outcome}) > 1
     for verdict in verdicts:
-        terminal.write([_line(verdict, hosts=hosts)], sys.stdout, _SEVERITIES[verdict.level])
+        severity = "error" if codes[verdict.level] else _SEVERITIES[verdict.level]
+        terminal.write([_line(verdict, severity, hosts=hosts)], sys.stdout, severity)
     counts = Counter[str](verdict.level for verdict in verdicts)
     counts += Counter("did not build or run" for result in outcome if not result.ok)
     summary = ", ".join(
@@ -108,7 +109,7 @@ def _confirmed(first: list[Verdict], second: list[Verdict]) -> list[Verdict]:
     ]
 
 
-def _line(verdict: Verdict, *, hosts: bool) -> str:
+def _line(verdict: Verdict, severity: str, *, hosts: bool) -> str:
     """`file:line: error: kernel for target: message`, as editors and CI logs know it."""
     place = ":".join(
         str(part) for part in (words.short_path(verdict.file or "clwatch"), verdict.line) if part
@@ -120,4 +121,4 @@ def _line(verdict: Verdict, *, hosts: bool) -> str:
         else ""
     )
     unchecked = "not checked: " * (verdict.level == "unchecked")
-    return f"{place}: {_SEVERITIES[verdict.level]}: {unchecked}{who}{verdict.message}"
+    return f"{place}: {severity}: {unchecked}{who}{verdict.message}"

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from clwatch import past
 from clwatch.cli import builds
 from clwatch.cli.builds import Build
+from clwatch.protocol.base import Unmatched
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Record
 from clwatch.protocol.settings import Request, split_define
 from clwatch.results import ResultKey
-from clwatch.views import comparison, listing
+from clwatch.views import comparison, history, listing
 from clwatch.views.terminal import Terminal
 
 T = TypeVar("T")
@@ -85,6 +86,8 @@ def run(arguments: argparse.Namespace) -> int:
             _print(comparison.sources(a.sources, b.sources, (a.title, b.title)), "source", a.title, b.title)
     else:
         for a, b in pairs:
+            if (a.result.report.host, a.result.report.slot) == (b.result.report.host, b.result.report.slot):
+                _tell_settings(b.title, history.otherwise(a.result.report, b.result.report))
             _print(
                 comparison.code(a.result, b.result, (a.title, b.title), arguments.kernel),
                 "code",
@@ -174,9 +177,17 @@ def _since_baseline(arguments: argparse.Namespace, side: Side) -> int:
         if reason := build.result.report.missing.get("baseline"):
             listing.write([[(f"{build.title}: {reason}", listing.YELLOW)]])
         else:
+            base = build.result.report.base
+            _tell_settings(build.title, base.settings if base else ())
+            gone = (it.kernel for it in base.unmatched if it == Unmatched("base", it.kernel)) if base else ()
+            listing.write([(f"{name}: only in {arguments.baseline}", listing.YELLOW)] for name in gone)
             titles = (f"{build.title} at {arguments.baseline}", build.title)
             _print(comparison.code_since_baseline(build.result, titles, arguments.kernel), "code", *titles)
     return code
+
+
+def _tell_settings(title: str, differences: tuple[str, ...]) -> None:
+    listing.write([(f"{title}: {difference}", listing.YELLOW)] for difference in differences)
 
 
 def _print(lines: Iterator[listing.Line], what: str, old: str, new: str) -> None:

@@ -77,6 +77,8 @@ class Request(Record):
     baseline: str | None = None
     binaries: bool = False
     """Whether the paths are compiled programs, to be inspected."""
+    aside: bool = False
+    """Whether the command shows no changes since the last save. The next one that does then still has them."""
 
     def covers(self, path: str) -> bool:
         return any(asked in (".", path) or path.startswith(asked + "/") for asked in self.paths)

@@ -4,6 +4,9 @@ from typing import Literal
 
 from clwatch.protocol.record import Record
 
+GROUPS = {"devices": ("cpu", "gpu", "accelerator"), "gpu": ("gpu",)}
+"""The names that stand for every live target of these kinds."""
+
 
 class Target(Record):
     name: str

@@ -57,7 +57,7 @@ class Project:
         self._held: set[str] = set()  # the sources and configurations of the last good scan
         self._awaited: set[str] = set()
         self._awaited_since = 0.0
-        self._baseline: Project | None = None
+        self.baseline: Project | None = None
 
     def nested(self) -> Iterable["Project"]:
         """The projects in its folders that have a configuration of their own."""
@@ -83,7 +83,7 @@ class Project:
             config = self._read_config()
             if (fence := self._fencing(self.root, config)) != self._fence:
                 self._fence, self._files = fence, self._open(self.root, fence)
-                self.reach.seen, self._data, self._baseline = {}, {}, None
+                self.reach.seen, self._data, self.baseline = {}, {}, None
             reach = Reach(self.root, self._files, self.reach.seen)
             programs = Scan(self.root, self.request, config, self._files, reach).programs()
             # A folder whose last kernel was deleted differs from one that vanished, or an empty mount point.
@@ -149,7 +149,7 @@ class Project:
             with contextlib.suppress(Unreadable):
                 if sha256(content := self._files.read(path, limits.DATA_BYTES)) == blob:
                     return content
-        return self._baseline.content(blob) if self._baseline else None
+        return self.baseline.content(blob) if self.baseline else None
 
     def _read_config(self) -> Config:
         files = self._open(self.root, self._fencing(self.root, None))
@@ -211,12 +211,12 @@ class Project:
 
     def _take_baseline(self) -> Snapshot | None:
         """Taken once: a baseline that moved with its branch would hide the losses that it is there to show."""
-        if self.request.baseline and not self._baseline:
+        if self.request.baseline and not self.baseline:
             revision = git.GitRevision(self.root, self.request.baseline, self._fence)
-            request = replace(self.request, baseline=None, run=False)
-            self._baseline = Project(self.root, request, files=lambda *_: revision)
-            self._baseline.rescan()
-        return self._baseline.snapshot if self._baseline else None
+            request = replace(self.request, baseline=None)
+            self.baseline = Project(self.root, request, files=lambda *_: revision)
+            self.baseline.rescan()
+        return self.baseline.snapshot if self.baseline else None
 
     def _commit(self) -> str | None:
         return git.commit(self._repository) if self._repository else None

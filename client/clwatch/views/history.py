@@ -1,23 +1,25 @@
 """Each kernel's figures and times by save, as a table, or as rows for JSON and CSV."""
 
 import csv
+import shlex
 import sys
 import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
-from clwatch.figures import WORDS, figures
-from clwatch.protocol import timing
+from clwatch.protocol import base, timing
+from clwatch.protocol.figures import COSTS, figures
 from clwatch.protocol.history import Revision
-from clwatch.protocol.report import Kernel
+from clwatch.protocol.report import Kernel, Report
 from clwatch.protocol.text import printable
 from clwatch.views import words
 from clwatch.views.grid import grid
 
 COLUMNS = (
     *("revision", "saved", "commit", "host", "root", "program", "target", "variant", "compiler", "kernel"),
-    *WORDS,
+    *COSTS,
     *("launch", "median_ns", "low_ns", "high_ns", "samples", "verdict", "ratio", "baseline", "remarks"),
+    *("base", "defines", "options"),
 )
 _HEADINGS = (
     "revision",
@@ -31,11 +33,11 @@ _HEADINGS = (
     "verdict",
 )
 
-Entry = tuple[Revision, str, Kernel, str | None, timing.Timing | None]
+Row = tuple[Revision, str, Kernel, str | None, timing.Timing | None]
 """One launch of one kernel in one revision. A kernel that was not timed has one entry, with no launch."""
 
 
-def entries(revisions: Iterable[Revision], kernels: tuple[str, ...]) -> Iterator[Entry]:
+def entries(revisions: Iterable[Revision], kernels: tuple[str, ...]) -> Iterator[Row]:
     """Oldest first."""
     for revision in sorted(revisions, key=lambda one: (one.report.host, one.id)):
         for name, kernel in revision.report.kernels.items():
@@ -45,20 +47,22 @@ def entries(revisions: Iterable[Revision], kernels: tuple[str, ...]) -> Iterator
                 yield from ((revision, name, kernel, *launch) for launch in kernel.timings.items())
 
 
-def row(entry: Entry) -> dict[str, object]:
+def row(entry: Row) -> dict[str, object]:
     """Has every one of COLUMNS, with None for what is unknown."""
     revision, name, kernel, launch, found = entry
     report = revision.report
     saved = datetime.fromtimestamp(revision.time, UTC).isoformat(timespec="seconds")
     cells: list[object] = [revision.id, saved, revision.commit, report.host, report.root, report.program]
-    cells += (report.target, report.slot.variant, report.compiler, name, *map(figures(kernel).get, WORDS))
+    cells += (report.target, report.slot.variant, report.compiler, name, *map(figures(kernel).get, COSTS))
     if found:
         cells += (launch, found.median_ns, *(found.interval_ns or (None, None)), found.samples)
         cells += (found.verdict, found.ratio, report.baseline, "; ".join(timing.remarks(found)))
-    return dict.fromkeys(COLUMNS) | dict(zip(COLUMNS, cells, strict=False))
+    defines = shlex.join(f"{name}={value}" for name, value in revision.defines.items())
+    settings = {"base": report.base and report.base.name, "defines": defines, "options": report.options}
+    return dict.fromkeys(COLUMNS) | dict(zip(COLUMNS, cells, strict=False)) | settings
 
 
-def print_csv(found: Iterable[Entry]) -> None:
+def print_csv(found: Iterable[Row]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(COLUMNS)
     writer.writerows(map(_cell, row(entry).values()) for entry in found)
@@ -71,35 +75,43 @@ def _cell(value: object) -> object:
     return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
 
 
-def table(found: Iterable[Entry]) -> Iterator[tuple[str, bool]]:
+def table(found: Iterable[Row]) -> Iterator[tuple[str, bool]]:
     """Each line, and whether it is a heading."""
-    groups: dict[tuple[str, str, str, str, str], list[tuple[str, ...]]] = {}
+    groups: dict[tuple[str, str, str, str, str], list[Row]] = {}
     for entry in found:
         report = entry[0].report
         key = (report.root, report.program, entry[1], report.slot.label, report.host)
-        groups.setdefault(key, []).append(_cells(entry))
+        groups.setdefault(key, []).append(entry)
     keys = sorted(
         groups, key=lambda key: (*key[:3], key[3].partition("@")[0], len(key[3]), *key[3:])
     )  # 8 before 16
-    lines = iter(
-        grid([_HEADINGS, *(cells for key in keys for cells in groups[key])], right=(0, 3, 4, 5, 6, 7))
-    )
+    cells = (_cells(entry) for key in keys for entry in groups[key])
+    lines = iter(grid([_HEADINGS, *cells], right=(0, 3, 4, 5, 6, 7)))
     yield next(lines), True
     several_roots, several_hosts = (len({key[part] for key in keys}) > 1 for part in (0, -1))
     for key in keys:
         root, program, kernel, label, host = key
         program = words.short_path(f"{root}/{program}") if several_roots else program
         yield f"{kernel} in {program} for {f'{host}/' * several_hosts}{label}", True
-        yield from ((next(lines), False) for _ in groups[key])
+        for before, entry in zip([groups[key][0], *groups[key]], groups[key], strict=False):
+            yield from ((f"  {it}", False) for it in otherwise(before[0].report, entry[0].report))
+            yield next(lines), False
+
+
+def otherwise(old: Report, new: Report) -> tuple[str, ...]:
+    """The settings that differ."""
+    return base.differing(*(base.settings(it.defines, it.options, it.compiler) for it in (old, new)))
 
 
 def when(revision: Revision) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(revision.time))
 
 
-def _cells(entry: Entry) -> tuple[str, ...]:
+def _cells(entry: Row) -> tuple[str, ...]:
     revision, _, kernel, launch, found = entry
-    against = f" against {revision.report.baseline}" * bool(revision.report.baseline)
+    report = revision.report
+    name = report.baseline or (report.base and report.base.revision != revision.id and report.base.name)
+    against = f" against {name}" if name and found and found.verdict != "first" else ""
     verdict = "; ".join((timing.verdict_text(found) + against, *timing.remarks(found))) if found else ""
     return (
         *(str(revision.id), when(revision), (revision.commit or words.UNKNOWN)[:8]),

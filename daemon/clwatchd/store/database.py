@@ -50,6 +50,11 @@ class Database:
             except damage.FAILURES as error:
                 raise OSError(f"{self._path}: {error}") from error
 
+    def insert(self, statement: str, *values: object) -> int:
+        """Gives the new row's id. All inserts come from one thread."""
+        self.run(statement, *values)
+        return int(self.run("SELECT last_insert_rowid()")[0][0])
+
     def set_aside(self) -> list[Path]:
         """The damaged files that were kept."""
         return list(self._path.parent.glob(f"{self._path.name}.damaged-*[0-9]"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,13 +30,25 @@ CREATE INDEX IF NOT EXISTS revisions_by_slot ON revisions (root, program, target
 _SLOT = "root = ? AND program = ? AND target = ? AND variant = ?"
 
 
-class Entry(Record):
+class SavedBuild(Record):
     """A good build, with what it takes to run it again beside a later one."""
 
     report: Report
     inputs: Inputs
     runs: Runs
     data: dict[str, str]
+    aside: bool = False
+    """Made by a command that shows no changes since the previous build, such as `show` or `check`."""
+    narrowed: bool = False
+    """Whether `--kernel` left launches out of `runs`."""
+    crashed: bool = False
+    """Whether its run, or that of the build beside it, hung or damaged the worker."""
+    revision: int | None = None
+    """Its number in the history. The row has it, and the stored record does not."""
+
+    @property
+    def is_aside(self) -> bool:
+        return self.aside or self.report.baseline is not None
 
     @property
     def timed(self) -> bool:
@@ -47,40 +60,40 @@ class History:
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / "history.sqlite", _VERSION, _SCHEMA, precious=True)
 
-    def record(self, entry: Entry, commit: str | None) -> None:
-        """The same build again is no new revision, unless its launches differ. It adds its timings only if the
-        revision had none, since the first verdicts tell what the save did."""
-        report, inputs = entry.report, entry.inputs
+    def record(self, build: SavedBuild, commit: str | None) -> int:
+        """Gives its number. The same build again is no new revision, unless its launches differ. It replaces
+        the revision only if it tells more: times where there were none, or the first changes that were shown."""
+        report, key = build.report, digest(build.inputs)
         slot = (report.root, report.program, report.target, report.slot.variant)
-        key = digest(inputs)
         last = self._database.run(
             f"SELECT id, key, entry FROM revisions WHERE {_SLOT} ORDER BY id DESC LIMIT 1", *slot
         )
         same = _decoded(last[0][2]) if last and last[0][1] == key else None
-        if same and (not entry.timed or (same.timed and (same.runs, same.data) == (entry.runs, entry.data))):
-            return
-        content = (
-            entry.timed,
-            pack(_blobs_of(entry)),
-            damage.sealed(msgspec.json.encode(entry)),
+        if same and same.timed and build.timed and (same.runs, same.data) != (build.runs, build.data):
+            same = None
+        if same and (build.timed, not build.is_aside) <= (same.timed, not same.is_aside):
+            return int(last[0][0])
+        content = (build.timed, pack(_blobs_of(build)), damage.sealed(msgspec.json.encode(build)))
+        if same:
+            self._database.run(
+                "UPDATE revisions SET timed = ?, blobs = ?, entry = ? WHERE id = ?", *content, last[0][0]
+            )
+            return int(last[0][0])
+        return self._database.insert(
+            "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(*slot, time.time(), commit, key, *content),
         )
-        if same and not same.timed:
-            self._database.run(
-                "UPDATE revisions SET timed = ?, blobs = ?, entry = ? WHERE id = ?",
-                *(*content, last[0][0]),
-            )
-        else:
-            self._database.run(
-                "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                *(*slot, time.time(), commit, key, *content),
-            )
 
-    def last(self, root: str, slot: Slot, *, timed: bool = False) -> Entry | None:
-        rows = self._database.run(
-            f"SELECT entry FROM revisions WHERE {_SLOT} AND timed >= ? ORDER BY id DESC LIMIT 1",
-            *(root, slot.program, slot.target, slot.variant, timed),
-        )
-        return _decoded(rows[0][0]) if rows else None
+    def recent(self, root: str, slot: Slot) -> Iterator[SavedBuild]:
+        """Newest first. Each is read only when it is asked for."""
+        before = sys.maxsize
+        while rows := self._database.run(
+            f"SELECT id, entry FROM revisions WHERE {_SLOT} AND id < ? ORDER BY id DESC LIMIT 1",
+            *(root, slot.program, slot.target, slot.variant, before),
+        ):
+            ((before, encoded),) = rows
+            if build := _decoded(encoded):
+                yield msgspec.structs.replace(build, revision=before)
 
     def revisions(self, root: str, programs: tuple[str, ...], before: int | None) -> Iterator[Revision]:
         """Newest first."""
@@ -125,11 +138,11 @@ class History:
         self._database.close()
 
 
-def _blobs_of(entry: Entry) -> list[str]:
+def _blobs_of(entry: SavedBuild) -> list[str]:
     return [*entry.report.files.values(), *entry.inputs.files.values()]
 
 
-def _decoded(column: object) -> Entry | None:
+def _decoded(column: object) -> SavedBuild | None:
     with contextlib.suppress(ValueError):
-        return msgspec.json.decode(damage.unsealed(column) or b"", type=Entry)
+        return msgspec.json.decode(damage.unsealed(column) or b"", type=SavedBuild)
     return None

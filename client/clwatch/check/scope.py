@@ -1,0 +1,189 @@
+"""What one command has really left out of one project. Only that excuses a budget or a baseline's entry."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from clwatch.check.verdicts import Subject
+from clwatch.past import Targets
+from clwatch.protocol import settings
+from clwatch.protocol.budget import Budget
+from clwatch.protocol.errors import UsageError
+from clwatch.protocol.report import Slot
+from clwatch.protocol.settings import Request
+from clwatch.protocol.snapshot import Snapshot
+from clwatch.protocol.target import GROUPS
+from clwatch.protocol.variants import variants
+from clwatch.results import Outcome
+from clwatch.sources.project import Project
+
+Build = Callable[[Sequence[str], Request], Outcome]
+
+_GPU_WORDS = ("amd", "nvidia", "intel", "gpu", "devices")
+
+
+class Scope:
+    """A `failed` command may have lost anything."""
+
+    def __init__(
+        self, root: Path, request: Request, outcome: Outcome, hosts: Mapping[str, Targets], build: Build
+    ) -> None:
+        self._root, self.request, self._build, self.failed = root, request, build, not outcome.ok
+        self.reports = [result.report for result in outcome if result.ok and Path(result.report.root) == root]
+        self._hosts = [hosts[name] for name in dict.fromkeys(report.host for report in self.reports)]
+        self.subjects = [
+            Subject(report, name, kernel, hosts[report.host])
+            for report in self.reports
+            for name, kernel in report.kernels.items()
+        ]
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._asked.snapshot
+
+    def programs(self, glob: str | None) -> list[str]:
+        """Those that match, and that the command's paths left out."""
+        if "." in self.request.paths:
+            return []
+        others = (name for name in self._whole.snapshot.programs if name not in self.snapshot.programs)
+        return [name for name in others if glob is None or settings.matches(name, glob)]
+
+    def has_kernel(self, budget: Budget) -> bool:
+        """Whether a kernel that it names was left out. Only a compiler knows, so those programs are built."""
+        glob, shown = budget.kernel or "*", {(one.report.program, one.name) for one in self.subjects}
+        narrowed = self.snapshot.programs if self.request.kernels else ()
+        programs = [name for name in narrowed if not budget.program or settings.matches(name, budget.program)]
+        programs += self.programs(budget.program)
+        if not budget.kernel and not self.request.kernels:
+            return bool(programs)
+        # Those that spell the name go first, as the rest need not then be built.
+        word = re.compile(rf"\b{re.escape(glob.rstrip('*'))}".encode())
+        likely = [name for name in programs if any(map(word.search, self._texts(name)))]
+        for names in filter(None, (likely, [name for name in programs if name not in likely])):
+            paths = [str(self._root / self._whole.snapshot.programs[name].sources[-1]) for name in names]
+            include = tuple(str(self._root / folder) for folder in self.request.flags.include)
+            flags = replace(self.request.flags, include=include)
+            outcome = self._build(
+                paths, replace(self.request, flags=flags, kernels=(), run=False, baseline=None)
+            )
+            found = {(result.report.program, name) for result in outcome for name in result.kernels} - shown
+            if not outcome.ok or any(fnmatchcase(name, glob) for _, name in found):
+                return True
+        return False
+
+    def has_target(self, budget: Budget, *, live: bool = False) -> bool:
+        """Whether a target that it names is in the configuration, and was left out."""
+        glob, built = (budget.target or "*").lower(), {one.report.target for one in self.subjects}
+        for name, host in itertools.product(self._configured, self._hosts):
+            members = host.members(name)
+            for target in (target for target in members if target.name not in built):
+                if (target.live or not live) and any(
+                    fnmatchcase(it, glob) for it in host.labels(target.name)
+                ):
+                    return True
+            # A runner with no GPU, or without some toolchain, knows nothing of the targets that it is spared.
+            if not members and name not in GROUPS and fnmatchcase(name, glob):
+                return True
+            if name in GROUPS and self._lacks_gpus and glob.startswith(_GPU_WORDS):
+                return True
+        return False
+
+    def has_launch(self, budget: Budget) -> bool:
+        """Whether a launch that it names is configured, and was kept from running."""
+        config = self.snapshot.config
+        everything = not self.request.run or self.has_target(budget, live=True)
+        for program in (*self.snapshot.programs, *(others := self.programs(budget.program))):
+            if budget.program and not settings.matches(program, budget.program):
+                continue
+            for entry in settings.runs_for(settings.program_tables(config, program)).entries():
+                kernel = entry.steps[-1].kernel
+                is_named = fnmatchcase(kernel, budget.kernel or "*") and fnmatchcase(
+                    entry.name, (budget.launch or "*").partition("@")[0]
+                )
+                if is_named and (everything or program in others or self.lacks_kernel(kernel)):
+                    return True
+        return False
+
+    def lacks_kernel(self, name: str) -> bool:
+        return bool(self.request.kernels) and name not in self.request.kernels
+
+    def lacks(self, program: str, kernel: str, label: str) -> bool:
+        """Whether a kernel that a baseline file has may be missing only because it was not asked for."""
+        request, (target, _, variant) = self.request, label.partition("@")
+        is_covered = program in self.snapshot.programs or request.covers(program)
+        pinned = settings.flags_for(settings.Config(), request, [], ()).defines
+        values = dict(part.partition("=")[::2] for part in variant.split(","))
+        return (
+            self.failed
+            or not is_covered
+            or self.lacks_kernel(kernel)
+            or (bool(request.targets) and target not in {report.target for report in self.reports})
+            or any(name in values and values[name] not in own for name, own in pinned.items())
+        )
+
+    def dropped(self) -> Iterator[str]:
+        """The projects, programs, targets and variants that the git baseline has, and that are gone."""
+        old, now = self._asked.baseline, self._asked
+        if not old or self.failed:
+            return
+        yield from (f"the project {name}" for name in old.reach.nested if name not in now.reach.nested)
+        yield from (name for name in old.snapshot.programs if name not in now.snapshot.programs)
+        if old.snapshot.config != now.snapshot.config:
+            built = {report.slot for report in self.reports}
+            programs = sorted(old.snapshot.programs.keys() & {slot.program for slot in built})
+            slots = (
+                slot for name in programs for host in self._hosts for slot in _slots(old.snapshot, name, host)
+            )
+            yield from (
+                f"{slot.program} for {slot.label}" for slot in dict.fromkeys(slots) if slot not in built
+            )
+
+    @cached_property
+    def _asked(self) -> Project:
+        return _scanned(self._root, self.request)
+
+    @cached_property
+    def _whole(self) -> Project:
+        return _scanned(self._root, replace(self.request, paths=(".",), run=False, baseline=None))
+
+    def _texts(self, program: str) -> Iterator[bytes]:
+        whole = self._whole.snapshot
+        return (self._whole.content(whole.files[name]) or b"" for name in whole.programs[program].sources)
+
+    @property
+    def _lacks_gpus(self) -> bool:
+        asked = {name.strip().lower() for name in self.request.targets}
+        return bool(asked) and asked.isdisjoint(GROUPS)
+
+    @cached_property
+    def _configured(self) -> set[str]:
+        """The targets that a command with no -t, and for the whole project, would have asked for."""
+        config, programs = self.snapshot.config, self.programs(None)
+        programs += self.snapshot.programs if self.request.targets else ()
+        tables = (settings.program_tables(config, name) for name in programs)
+        return {
+            name.strip().lower() for its in tables for name in settings.target_names(config, Request(), its)
+        }
+
+
+def _scanned(root: Path, request: Request) -> Project:
+    project = Project(root, request)
+    project.rescan()
+    return project
+
+
+def _slots(snapshot: Snapshot, program: str, host: Targets) -> Iterator[Slot]:
+    tables = settings.program_tables(snapshot.config, program)
+    for name in settings.target_names(snapshot.config, snapshot.request, tables):
+        for target in host.members(name.strip().lower()):
+            labels = (target.name, target.vendor, *target.aliases)
+            flags = settings.flags_for(snapshot.config, snapshot.request, tables, labels)
+            with contextlib.suppress(UsageError):  # each of the program's results says so
+                for defines in variants(program, flags):
+                    yield Slot.of(program, target.name, {define: defines[define] for define in flags.varied})

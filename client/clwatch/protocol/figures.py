@@ -1,0 +1,43 @@
+"""The one list of a kernel's figures, for changes, budgets, baselines and every view."""
+
+from clwatch.protocol.record import Record
+from clwatch.protocol.report import Kernel
+
+
+class Figure(Record):
+    words: str
+    change: str | None = None
+    """Its name in a line of changes, which leaves out those that have none."""
+    is_cost: bool = True
+    """Whether it has a budget, and a column in the history."""
+    is_gated: bool = False
+    """Whether a baseline holds it. Instruction counts and scalar registers move with nearly every edit."""
+
+
+FIGURES = {
+    "vector_registers": Figure("vector registers", "registers", is_gated=True),
+    "scalar_registers": Figure("scalar registers"),
+    "accumulation_registers": Figure("accumulation registers", is_gated=True),
+    "spill_bytes": Figure("spill bytes", "spill bytes", is_gated=True),
+    "scalar_spills": Figure("scalar spills", is_cost=False),
+    "scratch_bytes": Figure("scratch bytes", "scratch bytes", is_gated=True),
+    "local_bytes": Figure("local bytes", "local bytes", is_gated=True),
+    "code_bytes": Figure("code bytes"),
+    "instructions": Figure("instructions", "instructions"),
+    "occupancy": Figure("waves", "waves", is_gated=True),
+    "vector_width": Figure("lanes", "lanes", is_cost=False),
+}
+COSTS = tuple(name for name, figure in FIGURES.items() if figure.is_cost)
+GATED = tuple(name for name, figure in FIGURES.items() if figure.is_gated)
+
+
+def figures(kernel: Kernel, names: tuple[str, ...] = COSTS) -> dict[str, int]:
+    """Those that are known. Occupancy is in waves."""
+    waves = kernel.occupancy.waves if kernel.occupancy else None
+    found = ((name, waves if name == "occupancy" else getattr(kernel, name)) for name in names)
+    return {name: value for name, value in found if value is not None}
+
+
+def figures_before(kernel: Kernel, names: tuple[str, ...] = COSTS) -> dict[str, int]:
+    """Those of the report's base, but for what its `unmatched` lists."""
+    return {name: value - kernel.change.get(name, 0) for name, value in figures(kernel, names).items()}
