@@ -1,10 +1,8 @@
 """clwatch: OpenCL source in; IL, ISA, resource figures and timings out. See docs/python.md."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
 from clwatch.protocol.version import RELEASE as __version__
 
+TYPE_CHECKING = False  # importing `typing` would come before a command can catch Ctrl-C
 if TYPE_CHECKING:
     from clwatch.api import build, watch
     from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
@@ -33,6 +31,8 @@ _HOMES = ("protocol.errors", "protocol.report", "protocol.snapshot", "results", 
 
 def __getattr__(name: str) -> object:
     """Loads on first use: every worker and command imports this package, and few need all of it."""
+    from importlib import import_module
+
     for home in _HOMES if name in __all__ else ():
         if hasattr(module := import_module(f"clwatch.{home}"), name):
             return getattr(module, name)

@@ -1,8 +1,6 @@
 """From a snapshot to jobs. Pure."""
 
 from collections.abc import Iterator
-from functools import cache
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,6 +12,7 @@ from clwatch.protocol.report import Slot
 from clwatch.protocol.snapshot import Original, Snapshot
 from clwatch.protocol.target import Target
 from clwatch.protocol.variants import variants
+from clwatchd import running_code
 from clwatchd.backends.interface import Toolchain
 from clwatchd.catalog import Offer
 from clwatchd.workers.jobs import Recipe
@@ -30,7 +29,7 @@ class Inputs(Record):
     def stem(self) -> str:
         """The key, but for the content of included files."""
         return digest(
-            release_identity(),  # our own parsers and added options shape the result
+            running_code.identity(),  # our own parsers and added options shape the result
             self.recipe,  # sources, defines, options, include path, target, and the toolchain's identity
             self.root,  # an absolute include resolves by it
             [self.files[source] for source in self.recipe.sources],
@@ -76,15 +75,6 @@ class Job(Record):
     baseline: Baseline | None = None
     is_aside: bool = False
     """Whether its command shows no changes since the previous build, which so stays the previous one."""
-
-
-@cache
-def release_identity() -> str:
-    """The code itself, since two installs from git may carry one version number."""
-    import clwatch.protocol
-
-    folders = (Path(__file__).parent, Path(clwatch.protocol.__file__).parent)
-    return digest([path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))])
 
 
 def wanted_targets(snapshot: Snapshot, program: str) -> tuple[str, ...]:

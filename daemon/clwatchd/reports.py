@@ -5,11 +5,12 @@ import shlex
 
 from msgspec.structs import replace
 
+from clwatch.protocol.analysis import Occupancy
 from clwatch.protocol.base import Base, Unmatched, differing, settings
 from clwatch.protocol.diff import listing_diff
-from clwatch.protocol.figures import FIGURES, figures
+from clwatch.protocol.figures import FIGURES, figures, is_launched
 from clwatch.protocol.record import Record, digest
-from clwatch.protocol.report import Diagnostic, Report
+from clwatch.protocol.report import Diagnostic, Kernel, Report
 from clwatchd.measurer import Runnable
 from clwatchd.plan import Inputs, Job
 from clwatchd.store.blobs import Blobs
@@ -79,6 +80,8 @@ def compared(report: Report, job: Job, against: Against) -> Report:
             unmatched.append(Unmatched("new", name))
             continue
         old, new = figures(before[name], tuple(FIGURES)), figures(kernel, tuple(FIGURES))
+        if is_launched(before[name]) != is_launched(kernel) and old.get("occupancy") != new.get("occupancy"):
+            old.pop("occupancy", None)  # one is a launch's, and the other assumes its sizes
         kernels[name] = replace(
             kernel, change={f: new[f] - old[f] for f in new if old.get(f, new[f]) != new[f]}
         )
@@ -101,6 +104,8 @@ def measured(report: Report, found: Measured | None, blobs: Blobs) -> Report:
         name: replace(kernel, timings=found.timings.get(name, {}), skipped=found.skipped.get(name, {}))
         for name, kernel in report.kernels.items()
     }
+    if found.final and not failed:
+        kernels |= _as_timed(kernels)
     return replace(
         report,
         status="partial" if not found.final else "error" if failed else "ok",
@@ -108,6 +113,25 @@ def measured(report: Report, found: Measured | None, blobs: Blobs) -> Report:
         kernels=kernels,
         files={name: blobs.put(text) for name, text in found.files.items()} | report.files,
     )
+
+
+def _as_timed(kernels: dict[str, Kernel]) -> dict[str, Kernel]:
+    """Only a run knows the sizes that depend on the device, or on a struct's layout."""
+    timed: dict[str, list[Occupancy | None]] = {}
+    for kernel in kernels.values():
+        for label, timing in kernel.timings.items():
+            for step in timing.steps:
+                timed.setdefault(step.kernel, []).append(
+                    step.occupancy and replace(step.occupancy, launch=label)
+                )
+    exact = {}
+    for name, found in timed.items():
+        if (planned := kernels[name].occupancy) and planned.assumed and all(found):
+            lowest = min(filter(None, found), key=lambda one: one.waves)
+            exact[name] = replace(
+                kernels[name], occupancy=replace(lowest, assumed=(), launches=planned.launches)
+            )
+    return exact
 
 
 def changed_listings(

@@ -62,7 +62,7 @@ async def stages(
         async for evaluation in evaluations:
             if evaluation.build is not build:
                 build = evaluation.build
-                built = reports.compared(_report(job, save, job.work, build), job, base)
+                built = reports.compared(_report(job, save, job.work, build, base.report), job, base)
                 if build.status == "ok":
                     listings = reports.changed_listings(built, base.report, previous.good)
                     if reports.size(listings, save.blobs) < _DIFF_IN_THREAD_BYTES:
@@ -143,8 +143,8 @@ async def _rebuilt(job: Job, save: Save, name: str, work: Workload) -> reports.A
     return reports.Against(name, None, report, work.inputs.recipe, runnable, read=build.read)
 
 
-def _report(job: Job, save: Save, work: Workload, build: Result) -> Report:
-    build = as_launched(build, work.inputs.recipe, work.launches, save.blobs)
+def _report(job: Job, save: Save, work: Workload, build: Result, base: Report | None = None) -> Report:
+    build = as_launched(build, work.inputs.recipe, work.launches, save.blobs, base.kernels if base else None)
     return reports.built(job, work.inputs, build, save.host, save.project)
 
 

@@ -13,7 +13,7 @@ from clwatch.check.verdicts import Subject
 from clwatch.protocol import settings
 from clwatch.protocol.budget import Count
 from clwatch.protocol.errors import UsageError, check_format
-from clwatch.protocol.figures import GATED, figures
+from clwatch.protocol.figures import GATED, figures, is_launched
 from clwatch.protocol.record import Table, digest
 from clwatch.protocol.report import Kernel
 from clwatch.sources.files import Disk
@@ -48,6 +48,8 @@ class SavedKernel(Table):
     times: dict[str, Time] = {}
     defines: dict[str, str] | None = None
     options: str | None = None
+    launched: bool = False
+    """Whether the occupancy is that of a launch."""
 
     def __post_init__(self) -> None:
         for name in self.figures.keys() - GATED:
@@ -83,6 +85,7 @@ def of(one: Subject, scope: Scope) -> SavedKernel:
         times=times,
         defines=report.defines,
         options=report.options,
+        launched=is_launched(one.kernel),
     )
 
 

@@ -28,6 +28,8 @@ def against_file(
         if was := saved.get(key):
             otherwise |= dict.fromkeys(base.differing(_settings(was, now), _settings(now, now)))
             lone = was.figures.keys() ^ now.figures.keys()
+            if was.launched != now.launched and was.figures.get("occupancy") != now.figures.get("occupancy"):
+                lone.add("occupancy")
             _figures(one, was.figures, lone, "the baseline's", file, tolerance, findings)
             _saved_times(one, was, now, scope, file, tolerance, findings)
         else:
@@ -192,9 +194,10 @@ def _figures(
     new = figures(one.kernel, GATED)
     for figure in GATED:
         if figure in lone:
-            findings.skip(
-                one, f"the number of {FIGURES[figure].words} is known on one side only", against, figure
+            what = (
+                "a launch's occupancy" if figure == "occupancy" else f"the number of {FIGURES[figure].words}"
             )
+            findings.skip(one, f"{what} is known on one side only", against, figure)
         elif figure in new:
             amounts = (new[figure], old[figure])
             broken = one.verdict("failed", worse(figure, *amounts, than), against, figure, amounts)

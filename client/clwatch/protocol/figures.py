@@ -41,3 +41,8 @@ def figures(kernel: Kernel, names: tuple[str, ...] = COSTS) -> dict[str, int]:
 def figures_before(kernel: Kernel, names: tuple[str, ...] = COSTS) -> dict[str, int]:
     """Those of the report's base, but for what its `unmatched` lists."""
     return {name: value - kernel.change.get(name, 0) for name, value in figures(kernel, names).items()}
+
+
+def is_launched(kernel: Kernel) -> bool:
+    """Whether its occupancy is that of a launch."""
+    return bool(kernel.occupancy and kernel.occupancy.launch)

@@ -96,6 +96,8 @@ def table(found: Iterable[Row]) -> Iterator[tuple[str, bool]]:
         for before, entry in zip([groups[key][0], *groups[key]], groups[key], strict=False):
             yield from ((f"  {it}", False) for it in otherwise(before[0].report, entry[0].report))
             yield next(lines), False
+    if any(words.is_assumed(entry[2]) for group in groups.values() for entry in group):
+        yield words.ASSUMED, False
 
 
 def otherwise(old: Report, new: Report) -> tuple[str, ...]:
