@@ -1,6 +1,7 @@
 """Gets one build done: from the cache, from a worker that is already at it, or from a free one."""
 
 import asyncio
+import contextlib
 import sys
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
@@ -9,6 +10,7 @@ from clwatch.protocol import limits
 from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
 from clwatch.protocol.record import digest
 from clwatch.protocol.report import Diagnostic
+from clwatchd import running_code
 from clwatchd.backends.crashes import NOT_CACHED
 from clwatchd.backends.interface import Toolchain
 from clwatchd.plan import Inputs
@@ -115,6 +117,7 @@ class Builder:
         self, flight: _Flight, inputs: Inputs, toolchain: Toolchain, ticket: Ticket, timeout: float
     ) -> None:
         precedent, crew = self._precedents.of(inputs), Crew(self._owner, toolchain, "build")
+        sound = None
         # Of a new batch the longest go first, so that no core ends it alone. An edit keeps the plan's order.
         sizes = (self._store.blobs.size(inputs.files[source]) for source in inputs.recipe.sources)
         async with self._scheduler.core(ticket, sys.maxsize if precedent.built else sum(sizes)):
@@ -122,7 +125,7 @@ class Builder:
             self.builds += 1
             try:
                 async with self._pool.borrow(crew, prefer=precedent.worker) as worker:
-                    await self._compile(worker, flight, inputs, precedent, ticket.save, timeout)
+                    sound = await self._compile(worker, flight, inputs, precedent, ticket.save, timeout)
             except WorkerError as error:
                 if isinstance(error, Gave) or (isinstance(error, Died) and error.killed):
                     raise ClwatchError(
@@ -133,10 +136,13 @@ class Builder:
                 flight.advance(failure(inputs, message))
             finally:
                 precedent.save_notes()
+        if sound:  # in a thread, so that the result goes out meanwhile
+            await asyncio.shield(asyncio.to_thread(self._keep, inputs, sound))
 
     async def _compile(
         self, worker: Worker, flight: _Flight, inputs: Inputs, precedent: Precedent, save: int, timeout: float
-    ) -> None:
+    ) -> Result | None:
+        """Gives the result, if it may be cached."""
         held = worker.staged
         worker.send(precedent.informed(build_job(inputs, self._store.blobs, worker), worker, held, save))
         while not flight.latest or flight.latest.status == "partial":
@@ -156,10 +162,15 @@ class Builder:
         worker.warm = True
         if flight.passengers:  # or nobody has seen it
             precedent.follow(inputs, flight.latest, save)
-        await asyncio.sleep(0)  # those who wait hear first
         same_toolchain = inputs.recipe.target in worker.ready.targets  # it may have been replaced under us
         if same_toolchain and NOT_CACHED not in flight.latest.missing:
-            self._store.cache.put(inputs, flight.latest)
+            return flight.latest
+        return None
+
+    def _keep(self, inputs: Inputs, result: Result) -> None:
+        if not running_code.is_replaced():  # or the worker may have imported some of the new code
+            with contextlib.suppress(OSError):  # the cache only saves time
+                self._store.cache.put(inputs, result)
 
     async def _warm(self, crew: Crew) -> None:
         try:

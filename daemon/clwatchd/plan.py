@@ -9,7 +9,7 @@ from clwatch.protocol.errors import UsageError
 from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.report import Slot
-from clwatch.protocol.snapshot import Original, Snapshot
+from clwatch.protocol.snapshot import Original, Snapshot, is_waypoint
 from clwatch.protocol.target import Target
 from clwatch.protocol.variants import variants
 from clwatchd import running_code
@@ -42,7 +42,9 @@ class Inputs(Record):
         """Where it is known what the compiler read, only those files count, and any that could shadow one."""
         if read is None:
             return self.files
-        names = {path.rpartition("/")[2] for path in (*read, *self.recipe.sources)}
+        # A link may have led to one of them under a name of its own. Waypoints themselves end in "".
+        links = (path[:-1] for path in self.files if is_waypoint(path))
+        names = {"", *(path.rpartition("/")[2] for path in (*read, *self.recipe.sources, *links))}
         return {path: blob for path, blob in self.files.items() if path.rpartition("/")[2] in names}
 
 

@@ -96,7 +96,7 @@ def test_flipped_bits_give_a_miss_or_the_truth(tmp_path, seed):
         assert revision.report.files["program.s"] in kept
     inputs, blob = build(store, 9)
     assert store.cache.get(inputs).files == {"program.s": blob}
-    assert store.history.last("/home/ada/blas", truth[0].slot).inputs == inputs
+    assert next(store.history.recent("/home/ada/blas", truth[0].slot)).inputs == inputs
     store.close()
 
 

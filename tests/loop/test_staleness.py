@@ -223,6 +223,22 @@ def test_a_computed_include_follows_its_macros_and_a_header_that_appears_beside_
     assert step(next(saves)) == 43
 
 
+def test_a_computed_include_follows_a_link_that_is_moved(user, tmp_path):
+    headers = {"p/v1/x.h": "#define STEP 41\n", "p/v2/x.h": "#define STEP 42\n"}
+    write(tmp_path, {"p/k.cl": kernel(value="STEP", head='#define F "now/x.h"\n#include F\n')} | headers)
+    for version, wanted in (("v1", 41), ("v2", 42)):
+        subprocess.run(["ln", "-sfn", version, "p/now"], check=True)
+        assert step(clwatch.build("p", targets="gfx1100")) == wanted
+
+
+def test_a_probe_in_a_define_notices_a_new_file(user, tmp_path):
+    head = '#if HAS("x.h")\n#define STEP 42\n#else\n#define STEP 41\n#endif\n'
+    write(tmp_path, {"p/k.cl": kernel(value="STEP", head=head)})
+    for wanted in (41, 42):
+        assert step(clwatch.build("p", targets="gfx1100", defines={"HAS": "__has_include"})) == wanted
+        write(tmp_path, {"p/x.h": ""})
+
+
 def test_a_folder_that_is_swapped_or_relinked(watch, tmp_path, monkeypatch):
     monkeypatch.setattr("clwatch.sources.watcher._RESCAN_SECONDS", 600)  # so that only events can tell
     source = kernel(value="A + B", head='#include "../common/a.h"\n#include "inc/b.h"\n')

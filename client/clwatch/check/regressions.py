@@ -142,6 +142,8 @@ def _since(one: Subject, its: base.Base, tolerance: float, findings: Findings) -
             findings.add(one.verdict(level, message, ref, "output", launch=launch))
         elif "previous" in found.compared:
             findings.add(None)
+        elif found.verdict == "first" and not gaps:
+            findings.skip(one, f"the output was not compared, as {ref} was not run", ref, "output", launch)
         for gap in gaps:
             message = f"the output was not compared with {ref}'s: {gap.reason}"
             findings.verdicts.append(

@@ -9,7 +9,7 @@ from pathlib import Path
 from clwatch.protocol.record import digest, sha256
 
 _CLIENT = os.path.dirname(os.path.dirname(__file__))
-_SHARED = ("protocol", "sources")  # all that the daemon takes from the client
+_SHARED = ("languages", "protocol", "sources")  # all that the daemon takes from the client
 _HASH_LENGTH = 64
 
 

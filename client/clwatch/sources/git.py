@@ -119,9 +119,9 @@ class GitRevision:
         except Unreadable:
             return path  # `read` says why
         if not commit:
-            return self._disk.stamp(str(real))
+            return self._disk.stamp(str(real) + "/" * path.endswith("/"))
         node = commit.nodes.get(name)
-        return node if node and node.mode != _FOLDER else None
+        return node if node and (node.mode != _FOLDER or path.endswith("/")) else None
 
     def read(self, path: str, largest: int = limits.SOURCE_BYTES) -> bytes:
         real, commit, name = self._resolved(path)
@@ -129,7 +129,7 @@ class GitRevision:
             return self._disk.read(str(real), largest)
         if name not in commit.nodes or commit.nodes[name].mode == _FOLDER:
             raise Unreadable(f"{path} is not in the commit {commit.sha[:12]}")
-        if self._fence and not any(map(real.is_relative_to, self._fence.folders)):
+        if self._fence and not self._admits(real):
             raise Unreadable(f"{path} is {self._fence.reason}")
         check_size(path, commit.nodes[name].size, largest)
         try:  # as a checkout would write it, which for Git LFS is the file and not its pointer
@@ -151,9 +151,16 @@ class GitRevision:
         return found
 
     def past_links(self, path: str) -> str | None:
-        folder, name = posixpath.split(path)
-        real = self._resolved(folder)[0]
-        return None if str(real) == os.path.normpath(self._root / folder) else (real / name).as_posix()
+        spelt, name = posixpath.split(path)
+        try:
+            folder, real = self._resolved(spelt)[0], self._resolved(path)[0]
+        except Unreadable:
+            return None
+        is_followed = real != Path(os.path.normpath(folder / name)) and self._admits(real)
+        return Path(os.path.relpath(real, folder)).as_posix() if is_followed else None
+
+    def _admits(self, real: Path) -> bool:
+        return not self._fence or any(map(real.is_relative_to, self._fence.folders))
 
     def _resolved(self, path: str) -> tuple[Path, _Commit | None, str]:
         """Follows links as they led then. Gives the real path and, in the repository, its commit and name there."""

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from clwatch.languages import includes, lexer
-from clwatch.languages.lexer import spliced as spliced
 from clwatchd.backends.interface import Unit
 
 

@@ -51,7 +51,7 @@ class Database:
                 raise OSError(f"{self._path}: {error}") from error
 
     def insert(self, statement: str, *values: object) -> int:
-        """Gives the new row's id. All inserts come from one thread."""
+        """Gives the new row's id. The inserts into one file must all come from one thread."""
         self.run(statement, *values)
         return int(self.run("SELECT last_insert_rowid()")[0][0])
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from clwatch.languages.includes import PROBE
+from clwatch.languages.lexer import spliced
 from clwatch.protocol import limits
 from clwatchd.backends.early.affected import narrowed
 from clwatchd.backends.interface import Build, Compiled, Compiler, Unit
@@ -51,7 +53,7 @@ def build(compiler: Compiler, stage: Stage, job: BuildJob) -> Iterator[Built]:
             elif reads and built.status != "partial" and (opened := reads.finish()) is not None:
                 read = tuple(name for name in job.tree.files if str(stage.path(name)) in opened)
                 # After an error or a `__has_include`, a file that was not there may matter too.
-                probes = (b"__has_include" in stage.content(name) for name in (*read, *job.recipe.sources))
+                probes = (PROBE in spliced(text) for text in (unit.text, *map(stage.content, read)))
                 built = replace(built, read=read) if built.status == "ok" and not any(probes) else built
             yield noted(built, whole)
 

@@ -1,6 +1,5 @@
 """Runs ocloc."""
 
-import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -9,7 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.protocol.errors import UnavailableError
-from clwatch.protocol.record import digest
 from clwatch.protocol.target import Target
 from clwatchd import toolchain
 from clwatchd.analysis import spirv
@@ -18,7 +16,6 @@ from clwatchd.backends.intel import binary, libraries
 from clwatchd.backends.interface import Build, Unit, beyond_local_memory, file_identity
 
 _OPTIONS = ("-gline-tables-only", "-cl-kernel-arg-info")
-_SETTINGS = ("IGC_", "NEO", "OverrideDefaultFP64Settings")
 _FAMILY = re.compile(r"gen\d.*|xe.*")  # stands for several chips, and gives an archive of binaries
 _CHATTER = re.compile(
     r"(?m)^(?:Build succeeded|Build failed with error code|Command was:|Compilation from IR).*\n?"
@@ -41,10 +38,7 @@ class Ocloc:
         if not chips:
             raise UnavailableError(f"{self._program} names no chips; reinstall it")
         disassembler = toolchain.find_tool("spirv-dis")
-        files = file_identity(self._program, *libraries.installed(), *filter(None, [disassembler]))
-        identity = digest(
-            files, {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
-        )
+        identity = file_identity(self._program, *libraries.installed(), *filter(None, [disassembler]))
         compiler = f"Intel ocloc {self._version()}".strip()
         return [
             Target(f"intel-{chip}", "offline", "intel", f"Intel {chip.upper()}", compiler, identity)

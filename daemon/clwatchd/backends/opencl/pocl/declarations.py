@@ -10,11 +10,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clwatchd.backends.headers import ComputedInclude, spliced, texts
+from clwatch.languages.lexer import spliced, without_comments
+from clwatchd.backends.headers import ComputedInclude, texts
 from clwatchd.backends.interface import Unit
 
 _GUARD = b"_OPENCL_H_"
-_COMMENT = re.compile(rb"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _DECLARATION = re.compile(rb"[\w *]*__ovld[\w *]*?(\w+) ?\([^()]*\);\s*")
 _WORD = re.compile(rb"(?:_cl_)?(\w+)")
 _SCANNED_BYTES = 1 << 20  # beyond this, looking for names costs what it saves
@@ -23,7 +23,7 @@ _SCANNED_BYTES = 1 << 20  # beyond this, looking for names costs what it saves
 class Declarations:
     def __init__(self, headers: Path) -> None:
         text = spliced((headers / "opencl-c.h").read_bytes())
-        self._lines = _COMMENT.sub(b" ", text).splitlines(keepends=True)
+        self._lines = without_comments(text).splitlines(keepends=True)
         self._always: list[int] = []
         self._by_name: dict[bytes, list[int]] = defaultdict(list)
         whole = True  # whether the line before ended its declaration
