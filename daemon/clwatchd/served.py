@@ -78,12 +78,14 @@ class Served:
         """Whether an earlier build of a project may be shown, given its files' names and hashes.
 
         A file outside the fence does no harm if today's snapshot has the same in its place: the `#error`
-        line that stands for it.
+        line that stands for it. Nor do the folders that a path passes through, whose names end with a slash.
         """
         if not (fence := self.fence(root)):
             return True
         today = self.projects[root].snapshot.files if root in self.projects else {}
-        others = (item for item in files.items() if today.get(item[0]) != item[1])
+        others = (
+            (name, blob) for name, blob in files.items() if today.get(name) != blob and not name.endswith("/")
+        )
         return all(fence.admits(self._origins.of(root, name, blob)) for name, blob in others)
 
     def _take(self, source: sources.Project, snapshot: Snapshot) -> None:

@@ -76,12 +76,12 @@ def test_history_and_open_offers_are_withdrawn_and_come_back(lab):
 
 
 def test_a_link_that_is_gone_and_a_restart_bring_nothing_back(lab):
-    (lab.root / "inc").symlink_to("../common")
-    write(lab.root, {"a.cl": USING.replace("../common", "inc")})
+    (lab.root / "s.h").symlink_to("../common/s.h")
+    write(lab.root, {"a.cl": USING.replace("../common/", "")})
     with Wire(lab.reader, "box") as line:
-        until(lambda: "inc/s.h" in quoting(line, *tables(lab.history(line))))
+        until(lambda: "s.h" in quoting(line, *tables(lab.history(line))))
     lab.host.daemon.stop()
-    (lab.root / "inc").unlink()
+    (lab.root / "s.h").unlink()
     lab.host.config.write_text(lab.narrow)
     lab.host.up()
     with Wire(lab.reader, "box") as line:
