@@ -1,9 +1,10 @@
 import random
+import subprocess
 
 import pytest
 
 from clwatch.protocol.errors import UsageError
-from clwatch.protocol.expressions import evaluate
+from clwatch.protocol.expressions import Formula, evaluate
 
 NAMES = {"TILE": "16", "MASK": "0x10", "SCALE": "2.0f", "T": "float4", "N": 100, "AREA": "(TILE * TILE)"}
 
@@ -63,7 +64,9 @@ def test_mistake(text, words):
 
 def test_work_does_not_double_with_nesting():
     names = {f"A{i}": f"A{i + 1} + A{i + 1}" for i in range(60)} | {"A60": 1, "LOOP": "LOOP + 1"}
-    assert evaluate("A0", names) == 2**60
+    assert evaluate("A0", {name: Formula(text) for name, text in names.items()}) == 2**60
+    with pytest.raises(UsageError, match="expand to more than 1000 tokens"):
+        evaluate("A0", names)
     assert evaluate("LOOP", names) == "LOOP + 1"
     assert evaluate("0 < (" * 50 + "1" + ") < 2" * 50, {}) is True
 
@@ -80,3 +83,30 @@ def test_any_text_gives_a_value_or_a_usage_error():
         assert isinstance(value, int | float | str)
         values += 1
     assert values > 100
+
+
+def test_a_define_is_text_and_a_constant_is_a_value():
+    names = {"N": "1+2", "AREA": Formula("N * N"), "SUM": Formula("1 + 2"), "T": "unsigned int", "U": "T"}
+    assert [evaluate(text, names) for text in ("N * 3", "AREA * 2", "SUM * 3")] == [7, 10, 9]
+    assert evaluate("U == 'unsigned int'", names) is True
+
+
+def test_defines_expand_as_in_c(tmp_path):
+    rng = random.Random(2)
+
+    def arithmetic(names):
+        operands = [rng.choice([*names, str(rng.randint(1, 5))]) for _ in range(rng.randint(1, 3))]
+        text = operands[0] + "".join(f" {rng.choice('+-*|&^')} {operand}" for operand in operands[1:])
+        return rng.choice([text, text, f"({text})", f"- {text}"])
+
+    source = ""
+    for index in range(200):
+        defines = {}
+        for letter in "AB":
+            defines[f"{letter}{index}"] = arithmetic(defines)
+        text = arithmetic(defines)
+        source += "".join(f"#define {name} {body}\n" for name, body in defines.items())
+        source += f'_Static_assert(({text}) == {evaluate(text, defines)}, "");\n'
+    (tmp_path / "all.c").write_text(source)
+    checked = subprocess.run(["gcc", "-fsyntax-only", tmp_path / "all.c"], capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stderr

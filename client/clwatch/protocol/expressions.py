@@ -1,13 +1,15 @@
 """Arithmetic, comparisons and logic over defines, as C has them: for `where` and for launch sizes.
 
 Beyond C there are `**`, `//`, `and`, `or`, `not`, `1 < x < 9`, quoted words and a few functions.
-Time and size are bounded: the text is short, every number fits 128 bits, and a name is read once.
+A define is expanded as text, as the kernel's compiler expands it. Time and size are bounded: the text
+and its expansion are short, every number fits 128 bits, and a name is worked out once.
 """
 
+import itertools
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -15,8 +17,9 @@ from clwatch.protocol.errors import UsageError, suggest
 
 Value = int | float | bool | str
 _Node = Callable[[Callable[[str], Value]], Value]
+_Tokens = tuple[tuple[str, str], ...]
 
-LONGEST = 1000  # characters
+LONGEST = 1000  # characters, and tokens once the defines are expanded
 _BITS = 128
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>0[xX][\da-fA-F]+[uUlL]*|\.?\d(?:[eE][-+]|[\w.])*)|(?P<name>[A-Za-z_]\w*)"""
@@ -28,6 +31,14 @@ _WORDS = {"and": "&&", "or": "||", "not": "not"}
 
 class _Mistake(Exception):
     """Says what is wrong, but not in which expression."""
+
+
+class _TooLong(Exception):
+    """Unlike a mistake, it does not turn a name's text into a word."""
+
+
+class Formula(str):
+    """A constant's text. It stands for its value, where a define's text stands for its tokens."""
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -91,23 +102,43 @@ def evaluate(text: str, names: Mapping[str, int | float | str]) -> Value:
             known[name] = value = names[name]  # so a name that leads back to itself ends as a word
             if isinstance(value, str):
                 try:
-                    known[name] = _parse(value)(look_up)
+                    known[name] = work_out(value, frozenset([name]))
                 except _Mistake:
                     known[name] = value.strip()
         return known[name]
 
+    def expanded(text: str, within: frozenset[str]) -> Iterator[tuple[str, str]]:
+        for kind, token in _tokens(text):
+            body = names.get(token) if kind == "name" and token not in within else None
+            if isinstance(body, str) and not (isinstance(body, Formula) or isinstance(look_up(token), str)):
+                yield from expanded(body, within | {token})
+            else:
+                yield kind, token
+
+    def work_out(text: str, within: frozenset[str]) -> Value:
+        tokens = tuple(itertools.islice(expanded(text, within), LONGEST + 1))
+        if len(tokens) > LONGEST:
+            raise _TooLong(f"its defines expand to more than {LONGEST} tokens")
+        return _parse(tokens)(look_up)
+
     try:
-        return _parse(text)(look_up)
-    except (_Mistake, RecursionError) as mistake:
-        reason = mistake if isinstance(mistake, _Mistake) else "it is nested too deeply"
+        return work_out(text, frozenset())
+    except (_Mistake, _TooLong, RecursionError) as mistake:
+        reason = "it is nested too deeply" if isinstance(mistake, RecursionError) else mistake
         raise UsageError(f"in {text if len(text) < 100 else text[:97] + '...'!r}: {reason}") from None
 
 
 @lru_cache(4096)
-def _parse(text: str) -> _Node:
+def _tokens(text: str) -> _Tokens:
     if len(text) > LONGEST:
         raise _Mistake(f"it is longer than {LONGEST} characters")
-    parser = _Parser(text)
+    found = ((str(match.lastgroup), match[0].lstrip()) for match in _TOKEN.finditer(text.rstrip()))
+    return tuple(("sign", _WORDS[token]) if token in _WORDS else (kind, token) for kind, token in found)
+
+
+@lru_cache(4096)
+def _parse(tokens: _Tokens) -> _Node:
+    parser = _Parser(tokens)
     node = parser.expression(0)
     parser.expect("")
     return node
@@ -116,12 +147,8 @@ def _parse(text: str) -> _Node:
 class _Parser:
     """Precedence climbing. A node is a function from the names' values to its own."""
 
-    def __init__(self, text: str) -> None:
-        found = [(str(match.lastgroup), match[0].lstrip()) for match in _TOKEN.finditer(text.rstrip())]
-        self._tokens = [
-            ("sign", ""),
-            *reversed([("sign", _WORDS[t]) if t in _WORDS else (k, t) for k, t in found]),
-        ]
+    def __init__(self, tokens: _Tokens) -> None:
+        self._tokens = [("sign", ""), *reversed(tokens)]
 
     @property
     def _next(self) -> str:

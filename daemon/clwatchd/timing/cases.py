@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from clwatch.protocol.errors import UsageError
-from clwatch.protocol.expressions import evaluate
+from clwatch.protocol.expressions import Formula, evaluate
 from clwatch.protocol.launch import Amount, Launch, Pipeline, Runs, Step
 from clwatch.protocol.record import Record
 from clwatchd.timing.problems import MisfitError
@@ -55,7 +55,8 @@ def shape(size: Sequence[Amount]) -> str:
 
 def names_of(runs: Runs, case: Case, defines: Mapping[str, str]) -> dict[str, Amount]:
     """A define beats a constant, as it beats a default under `#ifndef` in the kernel."""
-    return {**runs.constants, **case.entry.constants, **defines}
+    constants = {**runs.constants, **case.entry.constants}
+    return {**{name: Formula(v) if isinstance(v, str) else v for name, v in constants.items()}, **defines}
 
 
 def number(amount: Amount, names: Names, what: str) -> int | float:
