@@ -23,8 +23,8 @@ def npy(array):
 
 
 def toolchain(kind):
-    """The embedded PoCL for "cpu", NVIDIA's driver for "gpu", or None."""
-    wanted = "libpocl" if kind == "cpu" else "libnvidia-opencl"
+    """The embedded PoCL for "cpu", NVIDIA's driver for "gpu", Mesa's for "rusticl", or None."""
+    wanted = {"cpu": "libpocl", "gpu": "libnvidia-opencl", "rusticl": "libRusticl"}[kind]
     return next((found for found in reversed(opencl.locate()) if wanted in found.location), None)
 
 
@@ -32,6 +32,7 @@ class Rig:
     def __init__(self, kind, scratch):
         self._toolchain, self._scratch, self._workers = toolchain(kind), scratch, 0
         self.builder, self.runner = self._worker(), self._worker()
+        kind = "cpu" if kind == "rusticl" else kind
         self.target = next(name for name, target in self.builder.targets.items() if target.kind == kind)
         self._built = {}
 
@@ -80,6 +81,13 @@ class Rig:
     def run(self, build, text, data=None, **others):
         self.start(build, text, data, **others)
         return list(self.replies())[-1]
+
+    def timing(self, build, text, data=None, **others):
+        """The one timing of a job, which may also have found its output wrong."""
+        measured = self.run(build, text, data, **others)
+        found = [timing for launches in measured.timings.values() for timing in launches.values()]
+        assert len(found) == 1, measured.diagnostics
+        return found[0]
 
     def time(self, build, text, data=None, **others):
         """The one timing of a job that goes well."""

@@ -130,7 +130,8 @@ def test_floats_agree_within_rounding_and_where_both_are_nan(rig, build, kind):
         return [d.element for d in rig.run(build, launch, data).timings["copy"]["default"].differences]
 
     tiny = {"half": 2e-3, "float": 1e-6, "double": 1e-14}[kind]
-    assert compare([np.nan, 1 + tiny, tiny, 1], [-np.nan, 1, 0, 1]) == []
+    assert compare([np.nan, 1 + tiny, -0.0, 1], [-np.nan, 1, 0, 1]) == []
+    assert compare([1, 1, tiny, 1], [1, 1, 0, 1]) == ["to[2]"]
     assert compare([np.inf, 1, 1.1, np.nan], [np.inf, 1, 1, 1]) == ["to[2]"]
     assert compare([1, 1, 1, np.nan], [1, 1, 1, 1]) == ["to[3]"]
     assert compare([1, 1, 1, 1], [1, np.inf, 1, 1]) == ["to[1]"]

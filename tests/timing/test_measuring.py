@@ -41,13 +41,6 @@ def churn(rig, **defines):
     return rig.build(CHURN, defines={"TYPE": "float", "LANES": "1", "WORK": "1", "BIAS": "0"} | defines)
 
 
-def other_notes(timing):
-    """On a GPU, LAUNCH's small groups also get a note on their occupancy."""
-    return tuple(
-        note for note in timing.notes if not note.startswith("as launched, in groups of 16, churn has")
-    )
-
-
 def test_a_first_timing_has_all_its_figures(rig):
     timing = rig.time(churn(rig), LAUNCH + 'bytes = "8 * global_x"\nflops = 1e6')
     assert (timing.verdict, timing.ratio, timing.cache, timing.compared) == ("first", None, "warm", ())
@@ -67,17 +60,15 @@ def test_occupancy_is_that_of_the_launch(rig):
         rig.time(built, f"{launch}args = {{ y = {{ count = 1024 }}, t = {{ count = {count} }} }}")
         for count in (256, 10_000)
     )
-    usual = built.kernels["k"].occupancy
-    assert (small.steps[0].occupancy, small.notes) == (usual, ())
-    if usual:  # a CPU has none
+    assert small.steps[0].occupancy == built.kernels["k"].occupancy
+    if usual := small.steps[0].occupancy:  # a CPU has none
         found = large.steps[0].occupancy
         assert found.waves < usual.waves and found.limited_by == ("local_bytes",)
-        assert f"k has occupancy {found.waves}/{found.max_waves}" in describe(large)
 
 
 def test_identical_code_and_launch_is_the_same_without_a_race(rig):
     timing = rig.time(churn(rig), LAUNCH, previous=churn(rig))
-    assert (timing.verdict, timing.ratio) == ("same", None)
+    assert (timing.verdict, timing.ratio, timing.compared) == ("same", None, ("previous",))
 
 
 def test_more_work_is_slower_and_less_is_faster(rig):
@@ -102,7 +93,7 @@ def test_a_vector_variant_is_compared_with_the_scalar_one(rig, with_source):
     reference = churn(rig, BIAS=f"0 * {int(with_source)}")  # so that its types are not yet known
     reference = reference if with_source else replace(reference, source=None)
     timing = rig.time(churn(rig, TYPE="float4", LANES="4"), LAUNCH, reference=reference)
-    assert (timing.compared, timing.differences, other_notes(timing)) == (("reference",), (), ())
+    assert (timing.compared, timing.differences, timing.not_compared) == (("reference",), (), ())
 
 
 def test_a_wrong_variant_never_wins(rig):
@@ -120,8 +111,7 @@ def test_the_previous_build_runs_with_its_own_launch(rig):
     assert timing.ratio and "launch_changed" in timing.flags
     previous = replace(churn(rig), runs=runs(LAUNCH.replace("256", "128")))
     timing = rig.time(churn(rig), LAUNCH, previous=previous)
-    assert timing.compared == ()
-    assert other_notes(timing) == ("output not compared with the previous build's: x holds other data",)
+    assert (timing.compared, timing.differences, timing.not_compared) == (("previous",), (), ())
 
 
 def test_local_sizes_are_each_timed_or_skipped(rig):
@@ -205,7 +195,8 @@ def test_a_previous_build_that_overruns_is_not_held_against_this_one(cpu):
     build = cpu.build(OTHERS)
     previous = replace(build, runs=runs(poke(0).replace("at = 0", "at = 3")))
     timing = cpu.time(build, poke(0), previous=previous)
-    assert timing.verdict == "first" and "the previous build does not run" in timing.notes[0]
+    assert timing.verdict == "first" and "the previous build does not run" in describe(timing)
+    assert [(gap.what, gap.both_ran) for gap in timing.not_compared] == [("time", False), ("output", False)]
 
 
 @pytest.mark.parametrize("cache", ["cold", "warm"])

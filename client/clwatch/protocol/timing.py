@@ -10,7 +10,9 @@ from clwatch.protocol.record import Record
 Verdict = Literal["first", "faster", "slower", "same", "unclear"]
 Stop = Literal["precision", "budget", "samples"]
 Against = Literal["previous", "reference", "expected"]
-Flag = Literal["no_change", "unrepeatable", "newly_unrepeatable", "launch_changed", "busy", "throttled"]
+Flag = Literal[
+    "no_change", "unrepeatable", "newly_unrepeatable", "launch_changed", "busy", "throttled", "host_clock"
+]
 Label = TypeVar("Label")
 
 _AGAINST = {"previous": "the previous build's", "reference": "the reference's", "expected": "the expected"}
@@ -21,6 +23,7 @@ _FLAGS = {
     "launch_changed": "the launch changed too",
     "busy": "others kept the device busy",
     "throttled": "the GPU was throttling",
+    "host_clock": "timed by the host's clock, with the cost of a launch: the device's timestamps are not real",
 }
 
 
@@ -37,7 +40,9 @@ class Difference(Record):
     total: int
     relative: float = 0
     absolute: float = 0
-    """The tolerance at that element."""
+    """The tolerance at that element, before what the size of its terms adds."""
+    both_vary: bool = False
+    """Whether both builds' own runs differ in this buffer, so that the difference may be chance."""
 
     def __str__(self) -> str:
         return (
@@ -53,10 +58,8 @@ class NotCompared(Record):
     what: Literal["time", "output"]
     reason: str
     both_ran: bool = False
-    """False where the other build has no such launch, or does not run."""
-
-    def __str__(self) -> str:
-        return f"{self.what} not compared with {_AGAINST[self.against]}: {self.reason}"
+    """False where the other build does not run or lacks the launch, or where the rest was compared and this
+    is only a buffer that was added or grew, or one that passed between steps that were fused."""
 
 
 class StepTime(Record):
@@ -104,7 +107,7 @@ class Timing(Record):
     """Whether its runs wrote the same output, within the tolerance. None if that was not checked."""
     flags: tuple[Flag, ...] = ()
     notes: tuple[str, ...] = ()
-    """Why a comparison could not be made, or that this launch's occupancy is not the kernel's usual one."""
+    """Whatever else the reader should know, such as why the timed code is not listed."""
 
     @property
     def wrong(self) -> Difference | None:
@@ -192,7 +195,18 @@ def verdict_text(timing: Timing) -> str:
 def remarks(timing: Timing) -> list[str]:
     """What the reader must know before trusting the time."""
     first = {found.against: str(found) for found in reversed(timing.differences)}
-    return [*reversed(first.values()), *(_FLAGS[flag] for flag in timing.flags), *timing.notes]
+    gaps: dict[tuple[Against, str], list[str]] = {}
+    for gap in timing.not_compared:
+        gaps.setdefault((gap.against, gap.reason), []).append(gap.what)
+    return [
+        *reversed(first.values()),
+        *(_FLAGS[flag] for flag in timing.flags),
+        *(
+            f"{' and '.join(what)} not compared with {_AGAINST[against]}: {reason}"
+            for (against, reason), what in gaps.items()
+        ),
+        *timing.notes,
+    ]
 
 
 def describe(timing: Timing) -> str:

@@ -32,23 +32,12 @@ kernel void differ(global const uint4 *a, global const uint4 *b, ulong bytes, gl
     }
 }
 
-// Counts the floats that disagree, and finds the first. outputs.py has the same test for other types.
-kernel void disagree(global const float *found, global const float *wanted, uint count, float relative,
-                     float absolute, volatile global uint *tally)
+// Leaves other bytes in local memory each time, so that a kernel which reads what it never wrote varies.
+kernel void scramble(local uint *words, uint count, uint seed, global uint *flag)
 {
-    uint mine = 0, first = UINT_MAX;
-    const uint start = get_group_id(0) * get_local_size(0) * EACH + get_local_id(0);
-    for (uint k = 0, i = start; k < EACH && i < count; k++, i += get_local_size(0)) {
-        const float a = found[i], b = wanted[i];
-        const bool near = isfinite(b) && fabs(a - b) <= absolute + relative * fabs(b);
-        if (!(a == b || near || (isnan(a) && isnan(b)))) {
-            mine++;
-            first = min(first, i);
-        }
-    }
-    if (mine) {
-        atomic_add(&tally[0], mine);
-        if (first < tally[1])
-            atomic_min(&tally[1], first);
-    }
+    for (uint i = get_local_id(0); i < count; i += get_local_size(0))
+        words[i] = 0x40000000u | (i + seed * count + 1) * 2654435761u >> 8;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (!words[(get_global_id(0) + seed) % count])
+        *flag = 1;
 }

@@ -5,6 +5,7 @@ sooner than the bus could carry it.
 """
 
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from importlib import resources
 from typing import Any, Protocol, TypeVar
 
@@ -26,7 +27,7 @@ T = TypeVar("T")
 _KEPT_BYTES = 2048 * MIB
 _KEPT_PROGRAMS = 32
 _KEPT_TYPES = 1024
-_EACH = 64  # floats that one work-item compares
+_SCRAMBLED_BYTES = 32 << 10
 
 
 class Live(Hashable, Protocol):
@@ -40,6 +41,7 @@ class Live(Hashable, Protocol):
 class Bench:
     def __init__(self, compiler: Live, target: Target) -> None:
         self.compiler = compiler
+        self._target = target
         self.context, self.device = compiler.open(target)
         self.cpu = target.kind == "cpu"
         self.queue = cl.CommandQueue(self.context, self.device, cl.command_queue_properties.PROFILING_ENABLE)
@@ -48,16 +50,32 @@ class Bench:
         self._memories: dict[Hashable, Memory] = {}
         self._in_use: set[Hashable] = set()
         self._group = min(256, self.device.max_work_group_size)
-        self._flag = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 8)
-        source = resources.files(__package__).joinpath("bench.cl").read_bytes()
-        program = compiler.program(
-            Unit(target, "opencl", "bench.cl", b"#define EACH %d\n" % _EACH + source, (), ())
-        )
-        self._sweep, self._idle, self._differ = (cl.Kernel(program, n) for n in ("sweep", "idle", "differ"))
-        self._disagree = cl.Kernel(program, "disagree")
-        self._idle.set_arg(1, self._flag)
-        self._differ.set_arg(3, self._flag)
+        self._own: dict[Hashable, dict[str, cl.Kernel]] = {}
+        self.flag = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 8)
+        """Where our own kernels leave their answers."""
+        self.overrun = False
+        """Whether a kernel has written outside a buffer during this launch."""
         self._zeros: cl.Buffer | None = None
+
+    def kernel(self, file: str, name: str, defines: tuple[tuple[str, object], ...] = ()) -> cl.Kernel:
+        """One of our own, compiled when it is first needed."""
+        if (file, defines) not in self._own:
+            text = "".join(f"#define {key} {value}\n" for key, value in defines).encode()
+            text += resources.files(__package__).joinpath(file).read_bytes()
+            program = self.compiler.program(Unit(self._target, "opencl", file, text, (), ()))
+            self._own[file, defines] = {kernel.function_name: kernel for kernel in program.all_kernels()}
+        return self._own[file, defines][name]
+
+    @cached_property
+    def has_clock(self) -> bool:
+        """Whether the device's timestamps are real. Mesa's rusticl 22 gives every launch the same ones."""
+        events = [self._differ(self.flag, self.flag, 0) for _ in range(4)]
+        self.queue.finish()
+        try:
+            spans = [(event.profile.start, event.profile.end) for event in events]
+        except cl.Error:
+            return False
+        return spans[0][0] < spans[-1][0] and any(start < end for start, end in spans)
 
     def program(self, key: Hashable, unit: Callable[[], Unit]) -> cl.Program:
         return _recalled(self._programs, key, lambda: self.compiler.program(unit()), _KEPT_PROGRAMS)
@@ -92,6 +110,7 @@ class Bench:
     def release(self) -> None:
         """Ends a launch. The device is shared, so only so much stays for the next save."""
         self._in_use.clear()
+        self.overrun = False
         self._trim(0)
 
     def _trim(self, coming: int) -> None:
@@ -104,23 +123,22 @@ class Bench:
     def equal(self, a: cl.Buffer, b: cl.Buffer, size: int) -> bool:
         if a is b:
             return True
-        cl.enqueue_fill_buffer(self.queue, self._flag, np.zeros(1, np.uint32), 0, 4)
-        _set_arguments(self._differ, a, b, np.uint64(size))
-        self._launch(self._differ, size // 16 + 1)
-        return not self.read(self._flag, 0, 4).any()
+        cl.enqueue_fill_buffer(self.queue, self.flag, np.zeros(1, np.uint32), 0, 4)
+        self._differ(a, b, size)
+        return not self.read(self.flag, 0, 4).any()
 
-    def disagreement(
-        self, found: cl.Buffer, wanted: cl.Buffer, count: int, bounds: tuple[float, float]
-    ) -> tuple[int, int]:
-        """How many floats are outside the relative and absolute bounds, and the first one's index."""
-        cl.enqueue_copy(self.queue, self._flag, np.array((0, 2**32 - 1), np.uint32))
-        with np.errstate(over="ignore"):
-            _set_arguments(
-                self._disagree, found, wanted, np.uint32(count), *map(np.float32, bounds), self._flag
-            )
-        self._launch(self._disagree, -(-count // _EACH))
-        outside, first = self.read(self._flag, 0, 8).view(np.uint32)
-        return int(outside), int(first)
+    def _differ(self, a: cl.Buffer, b: cl.Buffer, size: int) -> cl.Event:
+        return self.launch(
+            self.kernel("bench.cl", "differ"), size // 16 + 1, a, b, np.uint64(size), self.flag
+        )
+
+    def zeros(self, size: int) -> cl.Buffer:
+        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, -(-size // 128) * 128)
+        cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(32, np.uint32), 0, buffer.size)
+        return buffer
+
+    def upload(self, raw: Array) -> cl.Buffer:
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=raw)
 
     def read(self, buffer: cl.Buffer, offset: int, size: int) -> Array:
         raw = np.empty(size, np.uint8)
@@ -130,14 +148,21 @@ class Bench:
     def evict(self) -> None:
         stride = 4 if self.cpu else 1  # a CPU fetches the whole line for one word
         if self._zeros is None:
-            self._zeros = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, self._sweep_bytes())
-            cl.enqueue_fill_buffer(self.queue, self._zeros, np.zeros(32, np.uint32), 0, self._zeros.size)
-            _set_arguments(self._sweep, self._zeros, np.uint32(stride), self._flag)
-        self._launch(self._sweep, self._zeros.size // 16 // stride // self._group * self._group)
+            self._zeros = self.zeros(self._sweep_bytes())
+        items = self._zeros.size // 16 // stride // self._group * self._group
+        self.launch(self.kernel("bench.cl", "sweep"), items, self._zeros, np.uint32(stride), self.flag)
 
     def idle(self, turns: int) -> cl.Event:
-        self._idle.set_arg(0, np.uint32(turns))
-        return cl.enqueue_nd_range_kernel(self.queue, self._idle, (1,), (1,))
+        kernel = self.kernel("bench.cl", "idle")
+        _set_arguments(kernel, np.uint32(turns), self.flag)
+        return cl.enqueue_nd_range_kernel(self.queue, kernel, (1,), (1,))
+
+    def scramble_local_memory(self, seed: int) -> None:
+        size = min(self.device.local_mem_size // 2, _SCRAMBLED_BYTES)
+        items = 8 * self.device.max_compute_units * self._group
+        arguments = cl.LocalMemory(size), np.uint32(size // 4), np.uint32(seed), self.flag
+        self.launch(self.kernel("bench.cl", "scramble"), items, *arguments)
+        self.queue.finish()
 
     def _sweep_bytes(self) -> int:
         told = 2 * self.device.global_mem_cache_size
@@ -147,9 +172,10 @@ class Bench:
             size = max(told, min(self.device.global_mem_size // 64, 256 * MIB))
         return max(min(size, self.device.max_mem_alloc_size) // MIB, 1) * MIB
 
-    def _launch(self, kernel: cl.Kernel, items: int) -> None:
+    def launch(self, kernel: cl.Kernel, items: int, *arguments: Any) -> cl.Event:
+        _set_arguments(kernel, *arguments)
         # One local size for all, because PoCL compiles a kernel anew for each.
-        cl.enqueue_nd_range_kernel(
+        return cl.enqueue_nd_range_kernel(
             self.queue, kernel, (-(-items // self._group) * self._group,), (self._group,)
         )
 

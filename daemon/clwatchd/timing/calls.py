@@ -54,11 +54,6 @@ class Call:
         return occupancy(chip, self.figures, math.prod(self.local_size), self._local_arguments)
 
     @property
-    def usual_occupancy(self) -> Occupancy | None:
-        """The kernel's own, which its figures lack until its listing has come."""
-        return occupancy(processor(self._bench.device), self.figures)
-
-    @property
     def _local_arguments(self) -> int:
         return sum(given.size for given in self.given.values() if isinstance(given, Local))
 
@@ -85,12 +80,13 @@ class Call:
             )
         return local
 
-    def bind(self, memories: Mapping[str, Memory]) -> None:
-        self.kernel = self._entrant.kernel(self.name)
+    def bind(self, program: cl.Program, memories: Mapping[str, Memory]) -> None:
+        self.kernel = self._entrant.kernel(program, self.name)
         # PoCL aborts when local memory runs out, so the driver's own check cannot be waited for.
         needed = (self.figures.local_bytes or 0) + self._local_arguments
         if needed > (most := self._bench.device.local_mem_size):
             raise ImpossibleError(f"{self.name} needs {needed} bytes of local memory; this device has {most}")
+        self._held.clear()
         for index, (argument, given) in enumerate(self.given.items()):
             try:
                 self._held.append(self._value(given, memories))

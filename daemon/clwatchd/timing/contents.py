@@ -106,6 +106,15 @@ class Content:
     def size(self) -> int:
         return self.count * self.type.itemsize
 
+    @property
+    def description(self) -> tuple[object, ...]:
+        """All but its name."""
+        return self.type.base, self.size, repr(self.data)
+
+    @property
+    def is_random(self) -> bool:
+        return self.data == Data(random=self.data.random, seed=self.data.seed)
+
     def key(self) -> str:
         """Equal only for equal bytes."""
         data = repr(self.data)  # msgpack cannot hold every integer

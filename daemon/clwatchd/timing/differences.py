@@ -1,85 +1,149 @@
-"""Finds where two buffers disagree by more than a tolerance."""
+"""Finds where two buffers disagree by more than a tolerance.
+
+A sum that cancels to nearly nothing keeps the rounding error of its terms. Other elements cannot tell
+how large those were: any scale borrowed from them hides the errors of small values among large ones.
+So a trusted build runs again on slightly changed inputs, and how far that moves an element tells the
+size of its own terms.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyopencl as cl
 
 from clwatch.protocol.launch import Tolerance
 from clwatch.protocol.timing import Against, Difference
-from clwatchd.timing.bench import Bench
-from clwatchd.timing.contents import CHUNK_BYTES, Content, elements
-from clwatchd.timing.layouts import Array, leaves
-from clwatchd.timing.problems import Work
+from clwatchd.timing.arm import Arm
+from clwatchd.timing.contents import Content
+from clwatchd.timing.layouts import Type
+from clwatchd.timing.numbers import EVIDENCE_BYTES, Numbers, numbers
+from clwatchd.timing.problems import COMPILING, OverrunError, Work
 
 RELATIVE = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 """By a float's size in bytes: room for sums in another order, and for fused multiply-adds."""
-_PLACES, _PLACE_BYTES = 16, 1024  # of the sample that gives a buffer's typical magnitude
+_LOW_BITS = {2: 2, 4: 3, 8: 3}  # that a slight change flips, likewise
+_INTEGER_STEP = 2**-7  # a slight change of an integer, as a fraction
+_NOISE = 10  # times the relative tolerance of a typical input: the most that pure rounding error may be
+_ROUNDS = 8
+_HOPELESS = 32  # numbers that still disagree, times the rounds that have excused next to none of them
+
+
+@dataclass(frozen=True)
+class Trusted:
+    """The build that shows how far rounding can move the numbers of one of its outputs."""
+
+    arm: Arm
+    name: str
+    view: Callable[[cl.Buffer], cl.Buffer] = lambda buffer: buffer
+    """Turns that output into the type in which it is compared."""
 
 
 def difference(
-    bench: Bench,
     content: Content,
     found: cl.Buffer,
     wanted: cl.Buffer,
     tolerance: Tolerance,
     against: Against,
+    trusted: Trusted,
 ) -> Work[Difference | None]:
+    bench = trusted.arm.bench
     if bench.equal(found, wanted, content.size):
         return None
-    each = content.type.itemsize
-
-    def read(buffer: cl.Buffer, start: int, count: int) -> Array:
-        return bench.read(buffer, start * each, min(count, content.count - start) * each)
-
-    def numbers(raw: Array) -> dict[str, Array]:
-        return dict(leaves(elements(raw, content.type)))
-
-    run = max(1, _PLACE_BYTES // each)
-    starts = range(0, content.count, max(run, content.count // _PLACES))
-    typical = numbers(np.concatenate([read(wanted, start, run) for start in starts]))
-    bounds = {path: _bounds(values, tolerance) for path, values in typical.items()}
-
-    count, first = 0, None
-    if content.type.base == np.float32:  # the usual kind, and often too large to fetch
-        count, index = bench.disagreement(found, wanted, content.size // 4, bounds[""])
-        first = (np.unravel_index(index, (content.count, *content.type.shape)), "") if count else None
-    else:
-        step = max(1, CHUNK_BYTES // each)
-        for start in range(0, content.count, step):
-            ours, theirs = (numbers(read(buffer, start, step)) for buffer in (found, wanted))
-            for path in ours:
-                if (apart := _apart(ours[path], theirs[path], *bounds[path])).any():
-                    count += int(np.count_nonzero(apart))
-                    row, *lanes = np.unravel_index(apart.argmax(), apart.shape)
-                    if first is None or start + row < first[0][0]:
-                        first = (start + row, *lanes), path
-            yield None
-    if first is None:
+    kinds, apart = list(numbers(bench, content.type, content.count)), []
+    for kind in kinds:
+        bounds = _bounds(kind.scalar, tolerance)
+        yield COMPILING
+        count, first = kind.disagreement(found, wanted, bounds)
+        if count and bounds[0] and tolerance.absolute is None and kind.scalar.kind == "f":
+            recount = partial(kind.disagreement, found, wanted, bounds)
+            count, first = yield from _beyond_rounding(kind, recount, (count, first), bounds[0], trusted)
+        if count:
+            apart.append((kind, count, first))
+    yield trusted.arm.title
+    if not apart:
         return None
-    (row, *lanes), path = first
-    is_, should = (str(numbers(read(buffer, int(row), 1))[path][0, *lanes]) for buffer in (found, wanted))
-    element = f"{content.name}[{row}]{path}" + "".join(f"[{lane}]" for lane in lanes)
-    total = content.count * sum(values[0].size for values in typical.values())
-    return Difference(against, element, is_, should, count, total, *bounds[path])
+    kind, _, first = min(apart, key=lambda one: one[0].place(one[2]))
+    return Difference(
+        against,
+        content.name + kind.label(first),
+        str(kind.read(found, first)),
+        str(kind.read(wanted, first)),
+        sum(count for _, count, _ in apart),
+        sum(kind.total for kind in kinds),
+        *_bounds(kind.scalar, tolerance),
+    )
 
 
-def _bounds(typical: Array, tolerance: Tolerance) -> tuple[float, float]:
-    if typical.dtype.kind != "f":
+def _bounds(scalar: Type, tolerance: Tolerance) -> tuple[float, float]:
+    if scalar.kind != "f":
         return tolerance.relative or 0, tolerance.absolute or 0
-    relative = RELATIVE[typical.dtype.itemsize] if tolerance.relative is None else tolerance.relative
-    if tolerance.absolute is not None:
-        return relative, tolerance.absolute
-    # A sum that cancels to nearly nothing still has the rounding error of a typical one.
-    sizes = np.sort(np.abs(typical[np.isfinite(typical)]))
-    return relative, relative * float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0.0
+    relative = RELATIVE[scalar.itemsize] if tolerance.relative is None else tolerance.relative
+    if tolerance.absolute is not None or not relative:
+        return relative, tolerance.absolute or 0
+    # Devices may flush subnormal floats to zero, though not halves.
+    return relative, float(np.finfo(scalar).smallest_normal) * (relative if scalar.itemsize == 2 else 1)
 
 
-def _apart(found: Array, wanted: Array, relative: float, absolute: float) -> Array:
-    apart: Array = found != wanted
-    if found.dtype.kind == "f":
-        with np.errstate(all="ignore"):
-            near = np.abs(found - wanted) <= absolute + relative * np.abs(wanted)
-        return np.asarray(apart & ~(near & np.isfinite(wanted)) & ~(np.isnan(found) & np.isnan(wanted)))
-    if relative or absolute:
-        gap = (np.maximum(found, wanted) - np.minimum(found, wanted)).view(f"u{found.dtype.itemsize}")
-        return np.asarray(gap > absolute + relative * np.abs(wanted.astype(np.float64)))
+def _beyond_rounding(
+    output: Numbers,
+    recount: Callable[[cl.Buffer, float, float], tuple[int, int]],
+    apart: tuple[int, int],
+    relative: float,
+    trusted: Trusted,
+) -> Work[tuple[int, int]]:
+    """The count and the first of those numbers that are also further apart than their terms allow."""
+    arm, bench = trusted.arm, trusted.arm.bench
+    if output.total * EVIDENCE_BYTES > bench.device.max_mem_alloc_size:
+        return apart
+    evidence = bench.zeros(output.total * EVIDENCE_BYTES)
+    usual = trusted.view(arm.output[trusted.name])
+    with suppress(OverrunError):  # the kernel cannot take changed inputs, so there is no more to learn
+        for scalar, inputs in _inputs(arm):
+            low_bits, step = _slight_change(scalar, output.scalar)
+            ceiling = _NOISE * relative * max(kind.typical(arm.start[name]) for name, kind in inputs)
+            fruitless = 0
+            for turn in range(_ROUNDS):
+                for far in (False, True):
+                    yield COMPILING
+                    arm.restore()
+                    for seed, (name, kind) in enumerate(inputs, (2 * turn + far) * len(inputs) + 1):
+                        with arm.memories[name].changing() as buffer:
+                            kind.perturb(
+                                buffer, arm.start[name], seed * 2654435761 % 2**32, low_bits * (not far)
+                            )
+                    yield from arm.run(f"{arm.title}, on slightly changed inputs")
+                    yield COMPILING
+                    changed = trusted.view(arm.memories[trusted.name].readable())
+                    restart, floats = not (turn or far), scalar.kind == "f"
+                    output.observe(changed, usual, evidence, far=far, restart=restart, floats=floats)
+                before, apart = apart[0], recount(evidence, relative / step, ceiling)
+                if not apart[0]:
+                    return apart
+                fruitless = fruitless + 1 if apart[0] > before * 7 / 8 else 0
+                if fruitless * apart[0] >= _HOPELESS:
+                    break
     return apart
+
+
+def _inputs(arm: Arm) -> list[tuple[Type, list[tuple[str, Numbers]]]]:
+    """The numbers that may be changed, by type. Integers come last: they only tell of what no float moves."""
+    found: dict[Type, list[tuple[str, Numbers]]] = {}
+    for name, (content, _) in arm.buffers.items():
+        is_made_up = content.is_random and name not in arm.prepared
+        for kind in numbers(arm.bench, content.type, content.count):
+            # Wide integers that were given may be links or offsets, which must stay consistent.
+            if kind.scalar.kind == "f" or kind.scalar.itemsize <= 2 or is_made_up:
+                found.setdefault(kind.scalar, []).append((name, kind))
+    return sorted(found.items(), key=lambda item: item[0].kind != "f")
+
+
+def _slight_change(scalar: Type, output: Type) -> tuple[int, float]:
+    """How many of an input's last bits change, and by what fraction. It must reach the output's last bits."""
+    if scalar.kind != "f":
+        return 1, _INTEGER_STEP
+    coarser = min(scalar, output, key=lambda one: one.itemsize)
+    kept = np.finfo(coarser).nmant - _LOW_BITS[coarser.itemsize]
+    return np.finfo(scalar).nmant - kept, 2.0 ** -(kept + 1)

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,9 @@ from clwatchd.timing.problems import LaunchError, MisfitError
 from clwatchd.workers.jobs import Contender, RunJob
 from clwatchd.workers.staging import Stage
 
+# How PoCL's binaries, cubins and PTX show variables, for drivers that do not count those of a binary.
+_VARIABLES = re.compile(rb"pocl\.gvar\.init|\.nv\.global|\n(?:\.visible )?\.global \.align")
+
 
 class Entrant:
     def __init__(self, bench: Bench, unit: Unit, job: RunJob, contender: Contender, role: str) -> None:
@@ -32,6 +37,7 @@ class Entrant:
         self.files = Files(job.data | contender.data)
         self.binary_sha256 = sha256(contender.binary)
         self._unit = unit
+        self._options = contender.source.recipe.options if contender.source else unit.options
         self._files = job.tree.files
         self._own_defines = contender.defines == job.current.defines
 
@@ -42,15 +48,34 @@ class Entrant:
             raise MisfitError(f"the program has no kernel {name}{hint}")
         return kernels[name]
 
-    def kernel(self, name: str) -> cl.Kernel:
-        """From the very binary that was published."""
+    def program(self) -> cl.Program:
+        """From the very binary that was published. One with variables is loaded anew, which resets them."""
+        return self._load(fresh=self.has_variables)
+
+    def kernel(self, program: cl.Program, name: str) -> cl.Kernel:
+        with _loading():
+            return cl.Kernel(program, name)
+
+    @cached_property
+    def has_variables(self) -> bool:
+        """Whether it has program-scope or `static` variables, which keep their values from run to run."""
         source = self.contender.source
-        options = source.recipe.options if source else self._unit.options
-        binary = replace(self._unit, language="binary", text=self.contender.binary, options=options)
-        try:
-            return cl.Kernel(self.bench.program((self.binary_sha256, options), lambda: binary), name)
-        except (ClwatchError, cl.Error) as error:
-            raise LaunchError(f"the driver does not load the binary: {error}") from None
+        language = source.recipe.language if source else self._unit.language
+        versions = [option for option in self._options if option.startswith("-cl-std=")]
+        if language == "opencl" and (not versions or versions[-1].startswith("-cl-std=CL1")):
+            return False  # they came with OpenCL C 2.0
+        with contextlib.suppress(cl.Error):
+            size = cl.program_build_info.GLOBAL_VARIABLE_TOTAL_SIZE
+            if self._load(fresh=False).get_build_info(self.bench.device, size):  # type: ignore[no-untyped-call]
+                return True
+        return bool(_VARIABLES.search(self.contender.binary))
+
+    def _load(self, *, fresh: bool) -> cl.Program:
+        binary = replace(self._unit, language="binary", text=self.contender.binary, options=self._options)
+        with _loading():
+            if fresh:
+                return self.bench.compiler.program(binary)
+            return self.bench.program((self.binary_sha256, self._options), lambda: binary)
 
     def type(self, name: str, value: Value) -> layouts.Type:
         if (known := layouts.builtin(name)) is not None:
@@ -91,3 +116,11 @@ class Entrant:
         kernel.set_arg(0, answers)
         cl.enqueue_nd_range_kernel(bench.queue, kernel, (1,), (1,))
         return [int(answer) for answer in bench.read(answers, 0, 4 * count).view(np.uint32)]
+
+
+@contextlib.contextmanager
+def _loading() -> Iterator[None]:
+    try:
+        yield
+    except (ClwatchError, cl.Error) as error:
+        raise LaunchError(f"the driver does not load the binary: {error}") from None

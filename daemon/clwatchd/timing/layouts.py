@@ -6,6 +6,7 @@ asked: a probe kernel appended to the program writes out each member's offset, s
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,19 @@ def leaves(array: Array, path: str = "") -> Iterator[tuple[str, Array]]:
         yield path, array
     for name in array.dtype.names or ():
         yield from leaves(array[name], f"{path}.{name}")
+
+
+@lru_cache(256)
+def places(element: Type) -> dict[Type, dict[int, str]]:
+    """By scalar type, the offset of each number in an element, and its name, such as `.at[2]`."""
+    one = np.zeros(1, element)
+    found: dict[Type, dict[int, str]] = {}
+    for path, array in leaves(one):
+        start = array.ctypes.data - one.ctypes.data
+        for lanes in np.ndindex(array.shape[1:]):
+            offset = start + sum(lane * stride for lane, stride in zip(lanes, array.strides[1:], strict=True))
+            found.setdefault(array.dtype, {})[offset] = path + "".join(f"[{lane}]" for lane in lanes)
+    return found
 
 
 def listed(value: Value) -> tuple[Member, ...]:

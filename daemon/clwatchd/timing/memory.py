@@ -1,6 +1,8 @@
 """A buffer or an image on the device, with the copies that restore it and guard zones around it."""
 
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -70,6 +72,14 @@ class Memory:
 
     def readable(self) -> cl.Buffer:
         return self.handle if isinstance(self.handle, cl.Buffer) else self.save("reading")
+
+    @contextmanager
+    def changing(self) -> Iterator[cl.Buffer]:
+        """What it holds, as a buffer for one of our own kernels to change."""
+        self.holds = None
+        yield (buffer := self.readable())
+        if buffer is not self.handle:
+            self._copy(self.handle, buffer)
 
     def overrun(self, element_bytes: int) -> str | None:
         """Says where the guard zones were written, if they were, and mends them."""

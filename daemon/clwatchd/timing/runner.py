@@ -20,7 +20,7 @@ from clwatchd.timing.cases import Case, cases
 from clwatchd.timing.entrant import Entrant
 from clwatchd.timing.neighbours import Neighbours
 from clwatchd.timing.printed import Printed
-from clwatchd.timing.problems import COMPILING, ImpossibleError, LaunchError, MisfitError, OverrunError, Work
+from clwatchd.timing.problems import COMPILING, ImpossibleError, LaunchError, MisfitError, Work
 from clwatchd.timing.trial import Trial
 from clwatchd.workers.jobs import Measured, RunJob
 
@@ -104,7 +104,6 @@ def _work(
     seen: set[object] = set()
     refused: list[Case] = []
     for case in cases(job.runs):
-        trial = None
         try:
             if seen & (identities := {case.title, (case.kernel, case.label)}):
                 raise MisfitError("another launch or pipeline has this name; give each its own `name`")
@@ -121,7 +120,6 @@ def _work(
                 if difference.against == "expected":
                     findings.error(case, difference)
         except LaunchError as error:
-            findings.spoiled |= isinstance(error, OverrunError)
             if isinstance(error, ImpossibleError) and (varied or case.listed):
                 findings.skipped.setdefault(case.kernel, {})[case.label] = str(error)
                 refused.append(case)
@@ -132,7 +130,7 @@ def _work(
             findings.error(case, f"the device failed ({error}): out of memory, or an access out of bounds")
             return  # the context is lost with it
         finally:
-            findings.spoiled |= bool(trial and trial.spoiled)
+            findings.spoiled |= bench.overrun
             bench.release()
     if not varied:
         _report_hopeless(refused, findings)

@@ -1,4 +1,4 @@
-"""Times a build and those it is compared with in turns, by the device's own clock."""
+"""Times a build and those it is compared with in turns, by the device's own clock if it has one."""
 
 import itertools
 import time
@@ -63,6 +63,10 @@ def sample(new: Arm, old: Arm | None, reference: Arm | None, cache: Cache, goal:
 def _run(arms: list[Arm], cache: Cache) -> list[list[int]]:
     """Everything is queued before anything is waited for, so no launch waits for the host."""
     bench = arms[0].bench
+    if not bench.has_clock:
+        return [_by_host(arm, cache) for arm in arms]
+    if len(arms) > 1 and any(arm.entrant.has_variables for arm in arms):
+        return [times for arm in arms for times in _run([arm], cache)]  # one loaded copy at a time
     # A CPU's kernels would compete with the thread that queues them, so they are held until it is done.
     gate = cl.UserEvent(bench.context) if bench.cpu else None
     events = []
@@ -81,3 +85,16 @@ def _run(arms: list[Arm], cache: Cache) -> list[list[int]]:
             gate.set_status(cl.command_execution_status.COMPLETE)
     bench.queue.finish()
     return [[event.profile.end - event.profile.start for event in run] for run in events]
+
+
+def _by_host(arm: Arm, cache: Cache) -> list[int]:
+    """Each step from its launch until the host hears of its end."""
+    arm.restore()
+    if cache == "cold":
+        arm.bench.evict()
+    arm.bench.queue.finish()
+    moments = [time.perf_counter_ns()]
+    for _ in arm.steps():
+        arm.bench.queue.finish()
+        moments.append(time.perf_counter_ns())
+    return [end - start for start, end in itertools.pairwise(moments)]

@@ -7,15 +7,14 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from clwatch.protocol.launch import Amount
-from clwatch.protocol.timing import Flag, StepTime, Timing
-from clwatchd.timing import rules
+from clwatch.protocol.timing import Flag, NotCompared, StepTime, Timing
+from clwatchd.timing import matching, rules
 from clwatchd.timing.arm import Arm
-from clwatchd.timing.calls import Call
-from clwatchd.timing.cases import Case, cases, cases_of, number
+from clwatchd.timing.cases import Case, cases_of, number
 from clwatchd.timing.entrant import Entrant
 from clwatchd.timing.neighbours import Neighbours
 from clwatchd.timing.outputs import Output, check_names
-from clwatchd.timing.problems import COMPILING, LaunchError, MisfitError, OverrunError, Work
+from clwatchd.timing.problems import COMPILING, LaunchError, MisfitError, Work
 from clwatchd.timing.sampling import Samples, sample
 
 # A CPU shares its cores and caches with everything else that runs.
@@ -32,7 +31,7 @@ class Trial:
         self._previous = previous
         self._reference = reference
         self.arm = Arm(current, case)
-        self.spoiled = False
+        self._untimed: list[NotCompared] = []
         check_names(self.arm, case.entry)
         self._bytes = self._amount(case.entry.bytes, "bytes")
         self._flops = self._amount(case.entry.flops, "flops")
@@ -52,11 +51,6 @@ class Trial:
         reference = yield from self._check_reference(output)
         old, identical = yield from self._old_arm(output)
         yield arm.title
-        unrepeatable = False
-        if output.differences:
-            arm.restore()
-            arm.enqueue()
-            unrepeatable = not (yield from output.repeats())
 
         # A GPU's times repeat well enough to be ranked as they are.
         anchor = reference if arm.bench.cpu else None
@@ -66,14 +60,18 @@ class Trial:
             goal = replace(goal, precision=entry.precision, patience=math.inf)
         yield from neighbours.wait()
         samples = yield from sample(arm, old, None if anchor is arm else anchor, entry.cache, goal)
+        throttled, busy = neighbours.throttled(), neighbours.intruded()
+        arm.check_guards()
+        yield from output.check_repeats()
         raised: dict[Flag, bool] = {
             "no_change": not arm.written,
-            "unrepeatable": unrepeatable,
+            "unrepeatable": output.repeatable is False,
+            "newly_unrepeatable": output.newly_unrepeatable,
             "launch_changed": old is not None and old.launch != arm.launch,
-            "throttled": neighbours.throttled(),
-            "busy": neighbours.intruded(),
+            "throttled": throttled,
+            "busy": busy,
+            "host_clock": not arm.bench.has_clock,
         }
-        arm.check_guards()
         timing = self._timing(samples, goal, output, tuple(flag for flag in raised if raised[flag]))
         if anchor:
             timing = replace(
@@ -103,34 +101,42 @@ class Trial:
                 other = Arm(reference, case)
                 yield from other.first_run()
             except LaunchError as error:
-                self.spoiled |= isinstance(error, OverrunError)
                 reason = reason or error
             else:
                 yield from output.compare_with(other, "reference")
                 return other
-        output.notes.append(f"output not compared, as the reference does not run: {reason}")
+        output.lacks("reference", f"the reference does not run: {reason}")
         return None
 
     def _old_arm(self, output: Output) -> Work[tuple[Arm | None, bool]]:
         """The previous build's arm if it is to be timed, and whether it is identical to ours."""
-        previous = self._previous
-        case = (
-            next((c for c in cases(previous.runs) if c.title == self._case.title), None) if previous else None
-        )
-        if not (previous and case):
+        arm, previous = self.arm, self._previous
+        if not previous:
             return None, False
+        case, is_timed = matching.earlier_case(self._case, arm.entrant.runs, previous.runs)
         try:
+            if not case:
+                return self._without_previous(output, "the previous build has no such launch")
             yield COMPILING
             old = Arm(previous, case)
-            if old.code == self.arm.code and old.launch == self.arm.launch:
+            if old.code == arm.code and old.launch == arm.launch:
+                output.is_that_of("previous")
                 return None, True
             yield from old.first_run()
         except LaunchError as error:
-            self.spoiled |= isinstance(error, OverrunError)
-            output.notes.append(f"the previous build does not run: {error}")
-            return None, False
-        yield from output.compare_with(old, "previous")
-        return old, False
+            return self._without_previous(output, f"the previous build does not run: {error}")
+        if matching.differ_only_in_inputs(arm, old):
+            output.is_that_of("previous", old)
+        else:
+            yield from output.compare_with(old, "previous")
+        if not is_timed:
+            self._untimed.append(NotCompared("previous", "time", "the previous build has no such local size"))
+        return old if is_timed else None, False
+
+    def _without_previous(self, output: Output, reason: str) -> tuple[None, bool]:
+        self._untimed.append(NotCompared("previous", "time", reason))
+        output.lacks("previous", reason)
+        return None, False
 
     def _timing(self, samples: Samples, goal: rules.Goal, output: Output, flags: tuple[Flag, ...]) -> Timing:
         found = rules.estimate(samples.totals[self.arm])
@@ -158,18 +164,11 @@ class Trial:
                 for call, times in by_step
             ),
             compared=tuple(output.compared),
-            differences=tuple(output.differences),
+            differences=output.differences,
+            not_compared=(*self._untimed, *output.not_compared),
+            repeatable=output.repeatable,
             flags=flags,
-            notes=(*output.notes, *dict.fromkeys(filter(None, map(_occupancy_note, self.arm.calls)))),
         )
-
-
-def _occupancy_note(call: Call) -> str | None:
-    """The kernel's own figure stands beside the time, and rests on a size of group that may not be this one."""
-    found, usual = call.occupancy, call.usual_occupancy
-    if not (found and usual) or found.waves == usual.waves:
-        return None
-    return f"as launched, in groups of {found.work_group}, {call.name} has occupancy {found.waves}/{found.max_waves}"
 
 
 def _rounded(found: rules.Estimate) -> tuple[float, float, float]:
