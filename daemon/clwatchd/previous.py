@@ -22,7 +22,7 @@ class Previous:
     """Starts from the history, and then follows what this reader is shown. The history alone would not do:
     two clients that watch one folder would each compare with the other."""
 
-    def __init__(self, history: History, admits: Admits) -> None:
+    def __init__(self, history: History, admits: Admits | None) -> None:
         self._history, self._admits = history, admits
         self._is_recalled = False
         self.good: SavedBuild | None = None
@@ -56,8 +56,14 @@ class Previous:
         """A build that was made on the side has had its changes shown to nobody, so it is the last resort."""
         unseen, recent = None, self._history.recent(job.work.inputs.root, job.slot)
         for build in itertools.islice(recent, _RECALLED):
-            if not self._admits(build.inputs.files):
-                break  # and so are its successors' diffs
+            if self._admits:
+                if not self._admits(build.inputs.files | build.data):
+                    continue
+                # Its diffs quote its own base, which may be withdrawn.
+                files = {
+                    name: blob for name, blob in build.report.files.items() if not name.endswith(".diff")
+                }
+                build = replace(build, report=replace(build.report, files=files))
             if build.is_aside and not job.is_aside:
                 unseen = unseen or (None if _is_of(build, job) else build)
                 continue

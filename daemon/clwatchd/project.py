@@ -33,9 +33,7 @@ _RETRY_SECONDS = 30
 
 
 class Project:
-    def __init__(
-        self, bench: Bench, supply: Supply, first: Snapshot, admits: Admits = lambda _: True
-    ) -> None:
+    def __init__(self, bench: Bench, supply: Supply, first: Snapshot, admits: Admits | None = None) -> None:
         self.bench = bench
         self._evaluator = Evaluator(bench.builder, bench.measurer, bench.workshop.devices, supply)
         self._new_previous = partial(Previous, bench.store.history, admits)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -112,7 +113,8 @@ class Served:
 
         self._sources[root] = source
         if root not in self.projects:
-            self.projects[root] = Project(bench, supply, first)
+            admits = partial(self.admits, root) if self.fence(root) else None
+            self.projects[root] = Project(bench, supply, first, admits)
 
     def _top_of(self, root: str) -> sources.Project | None:
         around = (top for top in self._tops if Path(root).is_relative_to(top.root))

@@ -6,7 +6,7 @@ import pytest
 
 from clwatch.protocol import messages as m
 from support.lab import CONFIG, Host, Wire
-from support.user import kernel, until, write
+from support.user import finished, kernel, until, write
 
 MARK = b"WITHDRAWN"
 HEADER = "inline int f(int x) { return x * x * 12345; } // WITHDRAWN\n"
@@ -86,3 +86,22 @@ def test_a_link_that_is_gone_and_a_restart_bring_nothing_back(lab):
     lab.host.up()
     with Wire(lab.reader, "box") as line:
         assert not lab.history(line)
+
+
+@pytest.mark.parametrize("saves", [[], [kernel()]], ids=["stale listing", "stale diff"])
+def test_no_later_result_quotes_it_from_the_previous_build(lab, tmp_path, saves):
+    def mirrored(source):
+        write(lab.root, {"a.cl": source})
+        folder = tmp_path / "out/box/p/a.cl/gfx1100"
+        finished(folder, lab.root / "a.cl")
+        return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+
+    lab.reader.start("mirror", "box", "-o", tmp_path / "out")
+    assert all(b"0x3039" in mirrored(source) for source in (USING, *saves))  # its 12345
+    lab.reader.end_background()
+    lab.host.daemon.stop()
+    write(lab.root, {"a.cl": "kernel void k() { ? }"})
+    lab.host.config.write_text(lab.narrow)
+    lab.host.up()
+    lab.reader.start("mirror", "box", "-o", tmp_path / "out")
+    assert not any(b"0x3039" in mirrored(source) for source in ("kernel void k() { ? }", kernel(value=2)))
