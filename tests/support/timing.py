@@ -23,16 +23,17 @@ def npy(array):
 
 
 def toolchain(kind):
-    """The embedded PoCL for "cpu", NVIDIA's driver for "gpu", Mesa's for "rusticl", or None."""
-    wanted = {"cpu": "libpocl", "gpu": "libnvidia-opencl", "rusticl": "libRusticl"}[kind]
-    return next((found for found in reversed(opencl.locate()) if wanted in found.location), None)
+    """The embedded PoCL for "cpu", the host's for "system", NVIDIA's for "gpu", Mesa's for "rusticl"."""
+    wanted = {"gpu": "libnvidia-opencl", "rusticl": "libRusticl"}.get(kind, "libpocl")
+    found = [one for one in opencl.locate() if wanted in one.location]
+    return found[0 if kind == "system" else -1] if found else None
 
 
 class Rig:
     def __init__(self, kind, scratch):
         self._toolchain, self._scratch, self._workers = toolchain(kind), scratch, 0
         self.builder, self.runner = self._worker(), self._worker()
-        kind = "cpu" if kind == "rusticl" else kind
+        kind = "gpu" if kind == "gpu" else "cpu"
         self.target = next(name for name, target in self.builder.targets.items() if target.kind == kind)
         self._built = {}
 

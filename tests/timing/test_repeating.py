@@ -1,5 +1,7 @@
 """Every run starts from the same state, and one whose output varies all the same is found out."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -101,12 +103,22 @@ def test_variables_are_restored_for_every_run_of_every_build(cpu, place):
         )
 
 
+def counts_runs(rig, version):
+    source = """global int runs;
+    kernel void k(global float *y, global float *z) { if (!get_global_id(0)) y[0] = ++runs; }"""
+    return not rig.time(rig.build(source, options=[f"-cl-std={version}"]), LAUNCH).repeatable
+
+
 def test_a_variable_does_not_count_the_runs(rig):
-    build = rig.build(
-        "global int runs; kernel void k(global float *y, global float *z) { if (!get_global_id(0)) y[0] = ++runs; }",
-        options=["-cl-std=CL3.0"],
-    )
-    assert rig.time(build, LAUNCH).repeatable
+    assert not counts_runs(rig, "CL3.0" if rig.builder.targets[rig.target].kind == "cpu" else "CL2.0")
+
+
+def test_nor_does_it_in_an_older_pocl(monkeypatch, tmp_path):
+    if not (library := next(Path("/usr/lib").glob("*/libpocl.so.2"), None)):
+        pytest.skip("no PoCL of the system's")
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(library))
+    with Rig("system", tmp_path) as rig:
+        assert not counts_runs(rig, "CL2.0")
 
 
 def test_a_device_without_real_timestamps_is_timed_by_the_host(monkeypatch, tmp_path, cpu):

@@ -1,6 +1,7 @@
 """One of a job's builds, loaded on the bench: its kernels and the meaning of its type names."""
 
 import contextlib
+import itertools
 import os
 import re
 import tempfile
@@ -16,6 +17,7 @@ from clwatch.protocol.errors import ClwatchError, suggest
 from clwatch.protocol.launch import Value
 from clwatch.protocol.record import digest, sha256
 from clwatch.protocol.report import Kernel
+from clwatch.sources.binaries import POCL
 from clwatchd.backends.interface import Unit
 from clwatchd.timing import layouts
 from clwatchd.timing.bench import Bench
@@ -26,6 +28,9 @@ from clwatchd.workers.staging import Stage
 
 # How PoCL's binaries, cubins and PTX show variables, for drivers that do not count those of a binary.
 _VARIABLES = re.compile(rb"pocl\.gvar\.init|\.nv\.global|\n(?:\.visible )?\.global \.align")
+# PoCL 3 keeps them in a kernel's shared object, which it opens once for each distinct binary.
+_IN_SHARED_OBJECT = re.compile(rb"\0\.(?:bss|data)\0")
+_LOADS = itertools.count()
 
 
 class Entrant:
@@ -68,11 +73,22 @@ class Entrant:
             size = cl.program_build_info.GLOBAL_VARIABLE_TOTAL_SIZE
             if self._load(fresh=False).get_build_info(self.bench.device, size):  # type: ignore[no-untyped-call]
                 return True
-        return bool(_VARIABLES.search(self.contender.binary))
+        return bool(_VARIABLES.search(self.contender.binary)) or self._keeps_them_open
+
+    @cached_property
+    def _keeps_them_open(self) -> bool:
+        binary = self.contender.binary
+        return (
+            binary.startswith(POCL)
+            and not _VARIABLES.search(binary)
+            and bool(_IN_SHARED_OBJECT.search(binary))
+        )
 
     def _load(self, *, fresh: bool) -> cl.Program:
         binary = replace(self._unit, language="binary", text=self.contender.binary, options=self._options)
         with _loading():
+            if fresh and self._keeps_them_open:
+                binary = replace(binary, text=binary.text + b"%d" % next(_LOADS))
             if fresh:
                 return self.bench.compiler.program(binary)
             return self.bench.program((self.binary_sha256, self._options), lambda: binary)

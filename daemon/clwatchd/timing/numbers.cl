@@ -61,7 +61,11 @@ kernel void perturb(NUMBERS, global uchar *to, global uchar *from, ulong rows, u
         VALUE other = own;
         for (int tries = 0; tries < 4 && other == own && !(FLOATING && low); tries++) {
             random = hashed(random + seed);
-            other = value(AT(from, random % rows * each + n % each));
+            // The partners of a group's numbers lie together, or each would miss the cache.
+            const uint place = hashed(seed + get_group_id(0) * 4 + tries);
+            ulong row = (place * rows >> 32) + (random * min(rows, 4096ul) >> 32);
+            row -= row < rows ? 0 : rows;
+            other = value(AT(from, row * each + (each > 1 ? n % each : 0)));
         }
         random = hashed(random + seed);
 #if FLOATING
@@ -69,7 +73,7 @@ kernel void perturb(NUMBERS, global uchar *to, global uchar *from, ulong rows, u
             continue;
         const VALUE reach = fabs(own) / 4, way = other == own || isnan(other) ? -own : other - own;
         const VALUE moved = own + clamp(way, -reach, reach) * ((random >> 8) * 0x1p-24f);
-        const ulong flipped = 1 + ((ulong)random << 32 | hashed(random)) % max((1ul << low) - 1, 1ul);
+        const ulong flipped = max(((ulong)random << 32 | hashed(random)) & ((1ul << low) - 1), 1ul);
         AT(to, n) = low ? bits ^ (BITS)flipped : bits_of(moved);
 #else
         other = other == own ? 0 : other;
