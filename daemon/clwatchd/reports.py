@@ -16,7 +16,7 @@ from clwatchd.plan import Inputs, Job
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.cache import Result
 from clwatchd.store.history import SavedBuild
-from clwatchd.timing.cases import cases
+from clwatchd.timing.cases import cases, counterparts
 from clwatchd.workers.jobs import Measured, Recipe
 
 _COMMENT_MARKS = {".isa": ";", ".ll": ";", ".s": ";", ".spvasm": ";", ".ptx": "//", ".diff": "#"}
@@ -87,10 +87,12 @@ def compared(report: Report, job: Job, against: Against) -> Report:
         )
         for figure in sorted(old.keys() ^ new.keys()):
             unmatched.append(Unmatched("new" if figure in new else "base", name, figure=figure))
-    own = {case.title for case in cases(job.work.runs)}
-    for case in cases(against.runnable.runs) if against.runnable else ():
-        if case.title not in own:
-            unmatched.append(Unmatched("base", case.kernel, case.label))
+    if earlier := against.runnable:
+        timed = {
+            case.title for case, is_timed in counterparts(job.work.runs, earlier.runs).values() if is_timed
+        }
+        gone = (case for case in cases(earlier.runs) if case.title not in timed)
+        unmatched += (Unmatched("base", case.kernel, case.label) for case in gone)
     otherwise = differing(_settings(against.recipe), _settings(job.work.inputs.recipe))
     known = tuple(unmatched) if report.status == "ok" else ()  # an earlier stage lacks much that is to come
     return replace(report, kernels=kernels, base=Base(against.name, against.revision, otherwise, known))

@@ -132,12 +132,16 @@ def _since(one: Subject, its: base.Base, tolerance: float, findings: Findings) -
     for launch, found in one.kernel.timings.items():
         _time_since(one, launch, ref, tolerance, findings)
         gaps = [gap for gap in found.not_compared if (gap.against, gap.what) == ("previous", "output")]
-        changed = next((it for it in found.differences if it.against == "previous"), None)
+        changed = min(
+            (it for it in found.differences if it.against == "previous"),
+            key=lambda it: it.both_vary,
+            default=None,
+        )
         if "newly_unrepeatable" in found.flags:
             message = f"output varies from run to run, and {ref}'s does not"
             findings.add(one.verdict("failed", message, ref, "output", launch=launch))
         elif changed:
-            level: Level = "unclear" if "unrepeatable" in found.flags else "failed"
+            level: Level = "unclear" if changed.both_vary else "failed"
             message = str(changed).replace("the previous build", ref)
             findings.add(one.verdict(level, message, ref, "output", launch=launch))
         elif "previous" in found.compared:

@@ -49,6 +49,33 @@ def cases_of(entry: Launch | Pipeline) -> list[Case]:
     return [Case(entry, f"{entry.name}@{shape(size)}", (replace(step, local=size),), True) for size in sizes]
 
 
+def counterparts(now: Runs, before: Runs) -> dict[str, tuple[Case, bool]]:
+    """By title, each case's earlier one and whether their times compare: a list of local sizes may have changed."""
+    ours, theirs = (
+        {Case(entry, entry.name, entry.steps).title: entry for entry in runs.entries()}
+        for runs in (now, before)
+    )
+
+    def lone(side: dict[str, Launch | Pipeline], kernel: str) -> list[Launch | Pipeline]:
+        unpaired = (entry for title, entry in side.items() if title not in ours or title not in theirs)
+        return [entry for entry in unpaired if entry.steps[-1].kernel == kernel]
+
+    found = {}
+    for title, entry in ours.items():
+        if not (
+            earlier := theirs.get(title)
+        ):  # renamed, if it is its kernel's only new one, and only one has gone
+            new, gone = (lone(side, entry.steps[-1].kernel) for side in (ours, theirs))
+            if len(new) != 1 or len(gone) != 1:
+                continue
+            (earlier,) = gone
+        own, others = cases_of(entry), cases_of(earlier)
+        for case in own:
+            same = next((one for one in others if one.steps[-1].local == case.steps[-1].local), None)
+            found[case.title] = same or others[0], bool(same) or len(others) == len(own) == 1
+    return found
+
+
 def shape(size: Sequence[Amount]) -> str:
     return "x".join(map(str, size))
 

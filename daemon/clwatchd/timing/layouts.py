@@ -110,11 +110,13 @@ def learn(name: str, named: tuple[Member, ...], text: bytes, probe: Probe) -> Ty
 def _headers() -> Iterator[bytes]:
     """The job's files that may declare a struct. They are reached through links, some by several."""
     seen = set()
-    for folder, _, files in os.walk(".", followlinks=True):
+    for folder, inner, files in os.walk(".", followlinks=True):
         if (real := os.path.realpath(folder)) not in seen:
             seen.add(real)
             contents = (Path(folder, name).read_bytes() for name in sorted(files))
             yield from (content for content in contents if b"struct" in content or b"typedef" in content)
+        else:
+            inner.clear()  # a link may lead back up
 
 
 def _expanded(

@@ -8,41 +8,13 @@ from typing import TypeVar
 import numpy as np
 
 from clwatch.protocol import cltypes
-from clwatch.protocol.launch import Launch, Pipeline, Runs
 from clwatch.protocol.report import Argument
 from clwatchd.timing import conversions, layouts
 from clwatchd.timing.arguments import Local, Sampler
 from clwatchd.timing.arm import Arm
 from clwatchd.timing.calls import Call
-from clwatchd.timing.cases import Case, cases_of
 
 T = TypeVar("T")
-
-
-def earlier_case(case: Case, now: Runs, before: Runs) -> tuple[Case | None, bool]:
-    """The earlier launch, and whether its time is comparable: it may lack this one of a list of local sizes."""
-
-    def title(entry: Launch | Pipeline) -> Hashable:
-        return Case(entry, entry.name, entry.steps).title
-
-    ours, theirs = now.entries(), before.entries()
-    found = _paired(
-        range(len(ours)), range(len(theirs)), lambda i: title(ours[i]), lambda i: title(theirs[i])
-    )
-    index = next(index for index, entry in enumerate(ours) if entry is case.entry)
-    if index not in found:  # renamed, if it is its kernel's only new launch, and only one has gone
-        new = [i for i, entry in enumerate(ours) if i not in found and entry.steps[-1].kernel == case.kernel]
-        gone = [
-            i
-            for i, entry in enumerate(theirs)
-            if i not in found.values() and entry.steps[-1].kernel == case.kernel
-        ]
-        if len(new) != 1 or len(gone) != 1:
-            return None, False
-        found[index] = gone[0]
-    earlier = cases_of(theirs[found[index]])
-    same = next((one for one in earlier if one.steps[-1].local == case.steps[-1].local), None)
-    return same or earlier[0], bool(same) or len(earlier) == len(cases_of(case.entry)) == 1
 
 
 def differ_only_in_inputs(ours: Arm, theirs: Arm) -> bool:

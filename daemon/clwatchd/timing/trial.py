@@ -10,7 +10,7 @@ from clwatch.protocol.launch import Amount
 from clwatch.protocol.timing import Flag, NotCompared, StepTime, Timing
 from clwatchd.timing import matching, rules
 from clwatchd.timing.arm import Arm
-from clwatchd.timing.cases import Case, cases_of, number
+from clwatchd.timing.cases import Case, cases_of, counterparts, number
 from clwatchd.timing.entrant import Entrant
 from clwatchd.timing.neighbours import Neighbours
 from clwatchd.timing.outputs import Output, check_names
@@ -113,7 +113,7 @@ class Trial:
         arm, previous = self.arm, self._previous
         if not previous:
             return None, False
-        case, is_timed = matching.earlier_case(self._case, arm.entrant.runs, previous.runs)
+        case, is_timed = counterparts(arm.entrant.runs, previous.runs).get(self._case.title, (None, False))
         try:
             if not case:
                 return self._without_previous(output, "the previous build has no such launch")
