@@ -13,7 +13,7 @@ _PYOPENCL = """
 import os, subprocess, sys, tempfile, time
 os.environ.update(PYOPENCL_NO_CACHE="1", CUDA_CACHE_DISABLE="1", POCL_CACHE_DIR=tempfile.mkdtemp(dir="."))
 from pathlib import Path
-from clwatchd.backends.opencl import icd
+from clwatchd.worker.backends.opencl import icd
 icd.select(sys.argv[1], Path(tempfile.mkdtemp(dir=".")))
 import pyopencl as cl
 context = cl.Context(cl.get_platforms()[0].get_devices()[:1])

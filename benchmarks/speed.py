@@ -36,7 +36,7 @@ from stopwatch import (
 
 import clwatch
 import clwatchd
-from clwatchd import backends
+from clwatchd.worker import backends
 
 SAVES = 25
 CHIPS = ("gfx906", "gfx1030", "gfx1100")

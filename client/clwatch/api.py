@@ -8,12 +8,12 @@ from typing import TypedDict, Unpack
 import msgspec
 
 from clwatch.client import Client
-from clwatch.protocol import names
+from clwatch.config.reading import check_flags
 from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
 from clwatch.protocol.settings import Request, TargetTable, Value, split_options
 from clwatch.protocol.snapshot import Problem
 from clwatch.results import Health, Outcome
-from clwatch.sources.config import check_flags
+from clwatch.system import names
 from clwatch.tally import Tally, narrowed
 
 PathLike = str | os.PathLike[str]

@@ -18,12 +18,12 @@ from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import digest
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request
 from clwatch.protocol.snapshot import Problem, Snapshot
-from clwatch.protocol.variables import encoded_driver_variables
 from clwatch.results import Event, Outcome, Sent
 from clwatch.sources import git
 from clwatch.sources.files import Disk, Fence
 from clwatch.sources.project import Project
 from clwatch.sources.selection import rooted, select, with_nested
+from clwatch.system.variables import encoded_driver_variables
 
 if TYPE_CHECKING:
     from clwatch.sources.watcher import Watcher

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.client import LOCAL
+from clwatch.config.reading import read_config
 from clwatch.hosts.ask import Asker
 from clwatch.protocol import messages as m
 from clwatch.protocol.errors import ClwatchError, UsageError
@@ -17,7 +18,6 @@ from clwatch.protocol.report import Report, Slot
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request, flags_for
 from clwatch.protocol.target import GROUPS, Target
 from clwatch.results import Result
-from clwatch.sources.config import read_config
 from clwatch.sources.files import Disk
 from clwatch.sources.project import Project
 from clwatch.sources.selection import locate, with_nested

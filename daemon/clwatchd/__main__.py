@@ -1,3 +1,3 @@
-from clwatchd.cli import main
+from clwatchd.app.main import main
 
 main()

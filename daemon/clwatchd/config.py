@@ -9,10 +9,10 @@ from typing import Annotated
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from clwatch.protocol import places
+from clwatch.config.tables import key_path, parse
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Table
-from clwatch.sources.tables import key_path, parse
+from clwatch.system import places
 
 Positive = Annotated[int, Meta(gt=0)]
 ADDRESS = re.compile(r"tcp://(?P<host>\[[0-9a-fA-F:.]+\]|[\w.*-]+):(?P<port>\d{1,5})")

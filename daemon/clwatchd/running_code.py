@@ -3,7 +3,7 @@
 import time
 from functools import cache
 
-from clwatch.protocol import installed, places
+from clwatch.system import installed, places
 
 REPLACED = "clwatch was upgraded or edited while its daemon ran"
 _LOOK_SECONDS = 2.0

@@ -8,15 +8,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.protocol.record import sha256
-from clwatchd.builder import Builder
-from clwatchd.owners import LOCAL
-from clwatchd.plan import Inputs
-from clwatchd.scheduler import Scheduler
+from clwatchd.dispatch.pool import Pool, PoolKey
+from clwatchd.dispatch.scheduler import Scheduler
+from clwatchd.evaluate.builder import Builder
+from clwatchd.jobs import Recipe, Tree
+from clwatchd.store.inputs import Inputs
+from clwatchd.store.owners import LOCAL
 from clwatchd.store.store import Store
-from clwatchd.workers import artifacts
-from clwatchd.workers.jobs import Recipe, Tree
-from clwatchd.workers.pool import Crew, Pool
-from clwatchd.workers.staging import Stage
+from clwatchd.worker import artifacts
+from clwatchd.worker.staging import Stage
 
 
 class Rig:
@@ -73,7 +73,7 @@ class Rig:
         ]
 
     async def _targets(self):
-        async with self._pool.borrow(Crew(LOCAL, self._toolchain, "build")) as worker:
+        async with self._pool.borrow(PoolKey(LOCAL, self._toolchain, "build")) as worker:
             return {target.name: target for target in worker.ready.targets}
 
 
@@ -103,6 +103,6 @@ def differences(result, plain):
 
 @functools.cache
 def _plain_compiler(toolchain, scratch):
-    from clwatchd.backends.amd.compiler import AmdCompiler
+    from clwatchd.worker.backends.amd.compiler import AmdCompiler
 
     return AmdCompiler(toolchain, Path(scratch), shortcuts=False), Stage(Path(scratch))

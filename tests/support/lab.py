@@ -12,11 +12,11 @@ from unittest import mock
 import psutil
 import zmq
 
+from clwatch.config.tables import parse
 from clwatch.hosts.link import Link
 from clwatch.hosts.route import route
 from clwatch.protocol import messages as m
 from clwatch.protocol.invite import Invite
-from clwatch.sources.tables import parse
 from support.user import DEADLINE, User
 
 TARGET = "gfx1100"

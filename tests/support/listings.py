@@ -3,8 +3,8 @@
 import re
 
 from clwatch.protocol.report import Kernel
-from clwatchd.analysis.listing import Instruction, Listing
-from clwatchd.analysis.summary import summarize
+from clwatchd.worker.analysis.listing import Instruction, Listing
+from clwatchd.worker.analysis.summary import summarize
 
 _LINE = re.compile(r"(?:(\S+): +)?(?:(@\S+|\(\S+\)) +)?(\S+) *([^;]*?) *(?:; (.*))?")
 

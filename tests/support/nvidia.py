@@ -2,7 +2,7 @@
 
 import pytest
 
-from clwatchd.backends import clang, nvidia
+from clwatchd.worker.backends import clang, nvidia
 
 needs_offline_nvidia = pytest.mark.skipif(
     not (nvidia.locate() and clang.libclc("nvptx64--nvidiacl.bc")),

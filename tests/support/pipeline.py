@@ -11,14 +11,13 @@ from clwatch.protocol.report import Diagnostic, Kernel
 from clwatch.protocol.settings import Config, Request
 from clwatch.protocol.snapshot import Program, Snapshot
 from clwatch.protocol.timing import StepTime, Timing
-from clwatchd import owners
-from clwatchd.backends.interface import Toolchain
-from clwatchd.catalog import Offer
+from clwatchd.app.daemon import Daemon, Options
 from clwatchd.config import DaemonConfig
-from clwatchd.project import Project
+from clwatchd.dispatch.catalog import Offer
+from clwatchd.jobs import Measured
+from clwatchd.store import owners
 from clwatchd.store.cache import Result
-from clwatchd.workers.jobs import Measured
-from clwatchd.workshop import Workshop
+from clwatchd.toolchains.toolchain import Toolchain
 from support.user import DEADLINE
 from support.wire import TARGET
 
@@ -76,9 +75,9 @@ class Worker:
 
 class Rig:
     def __init__(self, folder, kind="offline"):
-        workshop = Workshop(DaemonConfig(name="toy"), folder, folder, may_fetch=False)
-        self._bench = workshop.bench(owners.LOCAL)
-        self.blobs, self.shown, self.runs = self._bench.store.blobs, asyncio.Queue(), []
+        daemon = Daemon(Options((), folder, None), DaemonConfig(name="toy", state_dir=str(folder)), folder)
+        self._owner = daemon.owners[owners.LOCAL]
+        self.blobs, self.shown, self.runs = self._owner.store.blobs, asyncio.Queue(), []
         self._builds, self._runs, self._changed = asyncio.Queue(), asyncio.Queue(), asyncio.Event()
         self._is_live, self.project = kind != "offline", None
 
@@ -94,8 +93,8 @@ class Rig:
             self.runs.append(worker)
             return worker.answers(lambda found: found.final)
 
-        workshop.catalog.resolve, self._bench.measurer.measure = resolve, measure
-        self._bench.builder.stages, self._bench.builder.keep_warm = stages, lambda toolchain: None
+        daemon.services.catalog.resolve, self._owner.measurer.measure = resolve, measure
+        self._owner.builder.stages, self._owner.builder.keep_warm = stages, lambda toolchain: None
         self.build, self.run = self._builds.get, self._runs.get
         self.reconnect()
 
@@ -110,7 +109,7 @@ class Rig:
             if slot:
                 self.shown.put_nowait(project.reports[slot])
 
-        self.project = Project(self._bench, supply, Snapshot(ROOT, "blas", scanned=False))
+        self.project = self._owner.project(supply, Snapshot(ROOT, "blas", scanned=False))
         self.project.listeners.add(hear)
         return self
 
@@ -142,4 +141,4 @@ class Rig:
         return not self._runs.empty()
 
     def history(self):
-        return list(self._bench.store.history.revisions(ROOT, (), None))
+        return list(self._owner.store.history.revisions(ROOT, (), None))

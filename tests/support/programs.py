@@ -16,8 +16,8 @@ HEADER = "my dïr/sub/b ü.h"
 
 _LAUNCH = """
 import os, pathlib, sys
-from clwatchd.analysis.spirv import is_spirv
-from clwatchd.backends.opencl import icd
+from clwatchd.worker.analysis.spirv import is_spirv
+from clwatchd.worker.backends.opencl import icd
 library, folder, name, total, group = sys.argv[1:]
 folder = pathlib.Path(folder)
 icd.select(library, folder)

@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from clwatch.protocol.launch import Runs
-from clwatchd.backends import opencl
-from clwatchd.workers.jobs import Contender, Measured, RunJob
+from clwatchd.jobs import Contender, Measured, RunJob
+from clwatchd.worker.backends import opencl
 from support.worker import Worker
 
 

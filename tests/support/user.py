@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 
 BIN = Path(sys.executable).parent
-EXAMPLES = Path(__file__).parents[2] / "examples"
+REPO = Path(__file__).parents[2]
+EXAMPLES = REPO / "examples"
 DEADLINE = 120
 
 

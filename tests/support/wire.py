@@ -17,12 +17,13 @@ from clwatch.protocol.snapshot import Original, Problem, Program, Snapshot
 from clwatch.protocol.target import Target
 from clwatch.protocol.timing import Timing
 from clwatch.protocol.version import PROTOCOL
-from clwatchd.backends.interface import Toolchain
-from clwatchd.builder import content
-from clwatchd.catalog import Offer
+from clwatchd.app.daemon import Daemon, Options
 from clwatchd.config import DaemonConfig
-from clwatchd.daemon import Daemon, Options
+from clwatchd.dispatch.catalog import Offer
+from clwatchd.evaluate.builder import content
+from clwatchd.pipeline.owner import Owners
 from clwatchd.store.cache import Result
+from clwatchd.toolchains.toolchain import Toolchain
 
 TARGET = Target("toy", "offline", "other", "toy", "toy", "toy")
 
@@ -38,7 +39,7 @@ def compiled(source):
 def toy_daemon(folder):
     """Needs a running event loop."""
     daemon = Daemon(Options((), folder, None), DaemonConfig(name="toy", state_dir=str(folder)), folder)
-    offer, real_bench = Offer("toy", TARGET, Toolchain("toy", "", "system")), daemon.workshop.bench
+    offer, opened = Offer("toy", TARGET, Toolchain("toy", "", "system")), daemon.owners._opened
 
     async def resolve(name):
         if name != "toy":
@@ -48,8 +49,9 @@ def toy_daemon(folder):
     async def everything():
         return [offer], []
 
-    def bench(owner):
-        blobs = real_bench(owner).store.blobs
+    def toy_owner(name):
+        owner = opened(name)
+        blobs = owner.store.blobs
 
         async def stages(inputs, toolchain, ticket, supply, timeout):
             await supply(inputs.files.values())
@@ -62,11 +64,11 @@ def toy_daemon(folder):
             await asyncio.sleep(0)
             yield Result("ok", files=files)
 
-        real_bench(owner).builder.stages, real_bench(owner).builder.keep_warm = stages, lambda toolchain: None
-        return real_bench(owner)
+        owner.builder.stages, owner.builder.keep_warm = stages, lambda toolchain: None
+        return owner
 
-    daemon.workshop.catalog.resolve, daemon.workshop.catalog.everything = resolve, everything
-    daemon.workshop.bench = bench
+    daemon.services.catalog.resolve, daemon.services.catalog.everything = resolve, everything
+    daemon.owners = Owners(toy_owner)
     return daemon
 
 

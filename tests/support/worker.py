@@ -7,15 +7,15 @@ from multiprocessing import Pipe
 import msgspec
 
 from clwatch.protocol.record import sha256
-from clwatchd.workers import child
-from clwatchd.workers.jobs import BuildJob, Failed, Ready, Recipe, Reply, Tree
+from clwatchd.jobs import BuildJob, Failed, Ready, Recipe, Reply, Tree
+from clwatchd.worker import main
 
 
 class Worker:
     def __init__(self, toolchain, scratch):
         self.pipe, theirs = Pipe()
-        birth = child.Birth(toolchain, str(scratch), theirs.fileno(), os.getpid())
-        self.process = subprocess.Popen(child.command(birth), pass_fds=[theirs.fileno()])
+        startup = main.Startup(toolchain, str(scratch), theirs.fileno(), os.getpid())
+        self.process = subprocess.Popen(main.command(startup), pass_fds=[theirs.fileno()])
         theirs.close()
         ready = self.receive()
         assert isinstance(ready, Ready), ready

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from clwatch.atomic import replace_file
 from clwatch.check.scope import Scope
 from clwatch.check.verdicts import Subject
 from clwatch.protocol import settings
@@ -17,6 +16,7 @@ from clwatch.protocol.figures import GATED, figures, is_launched
 from clwatch.protocol.record import Table, digest
 from clwatch.protocol.report import Kernel
 from clwatch.sources.files import Disk
+from clwatch.system.atomic import replace_file
 
 NAME = "clwatch-baseline.json"
 FORMAT: Literal[1] = 1

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.check.verdicts import Subject
+from clwatch.config.variants import variants
 from clwatch.past import Targets
 from clwatch.protocol import settings
 from clwatch.protocol.budget import Budget
@@ -19,7 +20,6 @@ from clwatch.protocol.report import Slot
 from clwatch.protocol.settings import Request
 from clwatch.protocol.snapshot import Snapshot
 from clwatch.protocol.target import GROUPS
-from clwatch.protocol.variants import variants
 from clwatch.results import Outcome
 from clwatch.sources.project import Project
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from clwatch.protocol.errors import ClwatchError
-from clwatch.protocol.text import printable
+from clwatch.system.text import printable
 from clwatch.views.data import print_json
 
 T = TypeVar("T")

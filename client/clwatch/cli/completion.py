@@ -7,7 +7,7 @@ from argcomplete.completers import DirectoriesCompleter, SuppressCompleter
 
 from clwatch.cli import main
 from clwatch.protocol.errors import ClwatchError
-from clwatch.protocol.text import printable
+from clwatch.system.text import printable
 
 EXAMPLE = "bash"
 

@@ -6,10 +6,10 @@ import io
 import sys
 
 from clwatch.cli.main import COMMANDS, command
-from clwatch.protocol import interrupts
 from clwatch.protocol.errors import ClwatchError, suggest
-from clwatch.protocol.text import printable
 from clwatch.protocol.version import RELEASE
+from clwatch.system import interrupts
+from clwatch.system.text import printable
 
 _PIPE_CLOSED = 141
 

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 
 from clwatch.cli import builds
 from clwatch.client import Client
-from clwatch.protocol import names
+from clwatch.languages import assembly
+from clwatch.languages.assembly import ASSEMBLY, Origin
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.report import Report
 from clwatch.protocol.settings import CONFIG_NAME, Request
 from clwatch.results import Outcome, Result
-from clwatch.sources import languages
-from clwatch.sources.languages import ASSEMBLY, Origin
 from clwatch.sources.project import project_root
 from clwatch.sources.selection import locate, rooted
+from clwatch.system import names
 from clwatch.tally import Tally
 from clwatch.views import words
 from clwatch.views.terminal import Terminal
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     file, out, request = Path(arguments.file), arguments.out, builds.compiling(arguments)
     if file.is_dir():
         raise UsageError(f"{file} is a folder; name one kernel file")
-    if languages.suffix(file.name) in ASSEMBLY:
+    if assembly.suffix(file.name) in ASSEMBLY:
         raise UsageError(f"{file} can be edited as it is; build it with `clwatch watch`")
     endings = [ending for ending in _KINDS if not (arguments.il and ending == ".s")]
     if out:
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     stem = file.stem if report.program == report.source else report.program
     copy = out or file.with_name(names.escaped(f"{stem}.{report.slot.label}") + ending)
     text = result.read(f"program{ending}")
-    if not (about := languages.assembly(text)):
+    if not (about := assembly.assembly(text)):
         raise UsageError(
             f"the {_KINDS[ending]} from {report.compiler} names no target, so it cannot be built"
         )
@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _checked_ending(file: Path, out: Path, endings: list[str]) -> str:
-    if (ending := languages.suffix(out.name)) not in endings:
+    if (ending := assembly.suffix(out.name)) not in endings:
         raise UsageError(f"-o {out}: the name must end in {' or '.join(endings)}")
     root = locate(file)[0]
     if (root / CONFIG_NAME).exists() and project_root(out.parent.resolve()) != root:

@@ -4,13 +4,13 @@ import sys
 import tomllib
 from pathlib import Path
 
-from clwatch.atomic import replace_file
 from clwatch.cli import builds
+from clwatch.config.reading import read_config
 from clwatch.protocol.settings import CONFIG_NAME, program_tables, runs_for
-from clwatch.protocol.template import template
 from clwatch.results import Result
-from clwatch.sources.config import read_config
+from clwatch.system.atomic import replace_file
 from clwatch.views import words
+from clwatch.views.launch_template import template
 from clwatch.views.terminal import Terminal
 
 EXAMPLE = "saxpy.cl"

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from clwatch.api import make_request
 from clwatch.cli import options
 from clwatch.client import Client
-from clwatch.protocol import limits, names
+from clwatch.languages import binaries
+from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
-from clwatch.sources import binaries
 from clwatch.sources.files import check_size
+from clwatch.system import names
 from clwatch.views import follow
 from clwatch.views.terminal import Terminal
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from clwatch.hosts.joined import join
 from clwatch.protocol.errors import UsageError
-from clwatch.protocol.text import printable
+from clwatch.system.text import printable
 
 EXAMPLE = "ada.invite"
 

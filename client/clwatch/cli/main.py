@@ -1,6 +1,6 @@
 """The `clwatch` command and its subcommands. Nothing slow is imported until Ctrl-C is taken care of."""
 
-from clwatch.protocol import interrupts
+from clwatch.system import interrupts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,11 +2,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from clwatch.atomic import replace_file
 from clwatch.cli import builds, options
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.messages import ProjectState
 from clwatch.results import Progress
+from clwatch.system.atomic import replace_file
 from clwatch.views import words
 from clwatch.views.page import flow, records, render
 from clwatch.views.terminal import Terminal

@@ -6,13 +6,13 @@ from pathlib import Path
 import zmq
 from zmq.utils import z85
 
+from clwatch.config.tables import parse
 from clwatch.hosts import relayed
 from clwatch.hosts.route import Lost
-from clwatch.protocol import places
 from clwatch.protocol.errors import UnavailableError, UsageError, suggest
 from clwatch.protocol.invite import Invite, check_name, write_private
 from clwatch.protocol.relay import Relay
-from clwatch.sources.tables import parse
+from clwatch.system import places
 
 
 def joined_names() -> list[str]:

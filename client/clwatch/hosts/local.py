@@ -12,8 +12,8 @@ from pathlib import Path
 import zmq
 
 from clwatch.hosts.route import Lost
-from clwatch.protocol import installed, places
 from clwatch.protocol.errors import UnavailableError
+from clwatch.system import installed, places
 
 _START_SECONDS = 60
 _MISSES = 100

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import zmq
 
-from clwatch.protocol import places
 from clwatch.protocol.relay import Relay
+from clwatch.system import places
 
 _ACCEPT_SECONDS = 5
 

@@ -11,15 +11,15 @@ from lsprotocol import types as lsp
 from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
+from clwatch.languages.assembly import is_code
 from clwatch.lsp import diagnostics, lenses
 from clwatch.lsp.session import Session
 from clwatch.lsp.texts import Texts
 from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.report import Report
 from clwatch.protocol.settings import Request
-from clwatch.protocol.text import printable
 from clwatch.results import Event, ResultKey, in_order
-from clwatch.sources.languages import is_code
+from clwatch.system.text import printable
 from clwatch.views import words
 from clwatch.views.board import Entry
 

@@ -12,7 +12,7 @@ from clwatch.lsp.texts import Text, Texts
 from clwatch.protocol import analysis
 from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.record import Record
-from clwatch.protocol.text import printable
+from clwatch.system.text import printable
 
 _HOVER_LISTINGS = 6
 _HOVER_LINES = 48  # shared among the listings

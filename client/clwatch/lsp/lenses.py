@@ -10,8 +10,8 @@ from clwatch.lsp.texts import Text, Texts
 from clwatch.protocol import timing
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel
-from clwatch.protocol.text import printable
 from clwatch.results import Result
+from clwatch.system.text import printable
 from clwatch.views import summary, words
 from clwatch.views.board import Entry
 

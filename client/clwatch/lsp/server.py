@@ -15,8 +15,8 @@ from pygls.uris import to_fs_path
 from clwatch.lsp import instructions, lenses
 from clwatch.lsp.editor import Editor
 from clwatch.protocol.settings import Request
-from clwatch.protocol.text import printable
 from clwatch.protocol.version import RELEASE
+from clwatch.system.text import printable
 
 SHOW_LISTING = "clwatch.showListing"
 

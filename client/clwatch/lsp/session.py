@@ -7,12 +7,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.client import Client
+from clwatch.languages.assembly import HEADERS, suffix
 from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.settings import CONFIG_NAME, Request
 from clwatch.protocol.snapshot import Problem
 from clwatch.results import Event, Outcome
 from clwatch.sources.includes import mentions
-from clwatch.sources.languages import HEADERS, suffix
 from clwatch.sources.project import Project
 from clwatch.sources.selection import locate, rooted
 from clwatch.views.board import Board

@@ -10,7 +10,7 @@ from lsprotocol import types as lsp
 from pygls.uris import from_fs_path
 from pygls.workspace import Workspace
 
-from clwatch.protocol.alignment import common_lines
+from clwatch.diff.alignment import common_lines
 from clwatch.protocol.record import sha256
 
 _LINE_END = re.compile(r"\r\n|\r|\n")  # str.splitlines also splits at form feeds, which editors do not

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from clwatch.protocol import damage, names
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Report, Slot
+from clwatch.system import damage, names
 
 _VERSION = 1
 _SCHEMA = (

@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from clwatch.protocol import damage
+from clwatch.system import damage
 
 _WAIT_SECONDS = 10
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 
 from clwatch.mirror.sink import Doomed
-from clwatch.protocol import names
 from clwatch.protocol.codec import ProtocolError
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Report, Slot
 from clwatch.protocol.settings import Request
+from clwatch.system import names
 
 REPORT = "report.json"
 NOT_A_FILE = "not a file"

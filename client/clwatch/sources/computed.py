@@ -4,8 +4,8 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from clwatch.languages.assembly import ASSEMBLY, suffix
 from clwatch.languages.macros import Macros
-from clwatch.sources.languages import ASSEMBLY, suffix
 from clwatch.sources.reach import Reach
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.config.reading import read_config
 from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import sha256
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request, program_tables
 from clwatch.protocol.snapshot import Problem, Program, Snapshot
 from clwatch.sources import git
-from clwatch.sources.config import read_config
 from clwatch.sources.files import Disk, Fence, Files, Unreadable
 from clwatch.sources.reach import Reach, look, source_content
 from clwatch.sources.scan import Scan

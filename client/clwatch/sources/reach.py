@@ -11,15 +11,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.languages import assembly as languages
+from clwatch.languages.assembly import ASSEMBLY, SOURCES, Assembly, suffix
 from clwatch.protocol import limits, settings
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Record, sha256
 from clwatch.protocol.settings import CONFIG_NAME
 from clwatch.protocol.snapshot import Problem, is_waypoint
-from clwatch.sources import languages
 from clwatch.sources.files import MIRROR_FOLDER, MIRRORED_HOSTS, Files, Unreadable
 from clwatch.sources.includes import Mentions, mentions
-from clwatch.sources.languages import ASSEMBLY, SOURCES, Assembly, suffix
 
 _DEEPEST = 100
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.languages.assembly import ASSEMBLY, HEADERS, ORIGIN_MARK, SOURCES, suffix
 from clwatch.languages.includes import PROBE
 from clwatch.protocol import settings
 from clwatch.protocol.errors import suggest
@@ -13,7 +14,6 @@ from clwatch.protocol.snapshot import Original, Problem, Program
 from clwatch.sources import unmatched
 from clwatch.sources.computed import ComputedIncludes
 from clwatch.sources.files import Disk, Files
-from clwatch.sources.languages import ASSEMBLY, HEADERS, ORIGIN_MARK, SOURCES, suffix
 from clwatch.sources.reach import Reach
 
 

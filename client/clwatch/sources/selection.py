@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.languages.assembly import HEADERS, suffix
 from clwatch.protocol.errors import UsageError, suggest
 from clwatch.protocol.settings import Request
-from clwatch.sources.languages import HEADERS, suffix
 from clwatch.sources.project import Project, project_root
 
 _COMPILED = (".bin", ".co", ".hsaco", ".cubin", ".spv")

@@ -10,12 +10,12 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from weakref import WeakKeyDictionary
 
+from clwatch.config.reading import flag_tables, target_tables
+from clwatch.config.tables import key_path
 from clwatch.protocol import settings
 from clwatch.protocol.errors import suggest
 from clwatch.protocol.settings import Config, Request
-from clwatch.sources.config import flag_tables, target_tables
 from clwatch.sources.files import Files
-from clwatch.sources.tables import key_path
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from clwatch.protocol.text import printable
+from clwatch.system.text import printable
 
 
 def grid(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:

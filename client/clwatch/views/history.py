@@ -11,7 +11,7 @@ from clwatch.protocol import base, timing
 from clwatch.protocol.figures import COSTS, figures
 from clwatch.protocol.history import Revision
 from clwatch.protocol.report import Kernel, Report
-from clwatch.protocol.text import printable
+from clwatch.system.text import printable
 from clwatch.views import words
 from clwatch.views.grid import grid
 

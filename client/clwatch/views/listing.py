@@ -12,8 +12,8 @@ from clwatch.protocol import analysis, timing
 from clwatch.protocol.analysis import Analysis, KernelAnalysis, Kind
 from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.report import Report
-from clwatch.protocol.text import printable
 from clwatch.results import Result
+from clwatch.system.text import printable
 from clwatch.views import words
 from clwatch.views.terminal import is_interactive
 

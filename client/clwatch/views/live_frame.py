@@ -12,8 +12,8 @@ from rich.text import Text
 from clwatch.protocol import timing
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel
-from clwatch.protocol.text import printable
 from clwatch.results import Result, in_order
+from clwatch.system.text import printable
 from clwatch.views import summary, words
 from clwatch.views.board import Board
 from clwatch.views.live_rows import Cell, Heading, Listed, Row

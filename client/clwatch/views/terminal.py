@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable
 from typing import TextIO
 
-from clwatch.protocol.text import printable
 from clwatch.results import Event, Outcome, Progress
+from clwatch.system.text import printable
 from clwatch.views import summary, words
 
 _COLOURS = {"error": "31", "warning": "33", "note": "2", "heading": "1"}

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from clwatch.protocol import codec, limits, transfer
 from clwatch.protocol.messages import ProjectState, Update
 from clwatch.protocol.report import Report, Slot
-from clwatchd.project import Project
+from clwatchd.pipeline.project import Project
 
 _WINDOW = 4  # updates that may be unacknowledged: enough that a stage never waits for a round trip
 _REPORTS = 64
@@ -83,7 +83,7 @@ class Feed:
         self._wake()
 
     def _update(self, project: Project, followed: _Followed) -> Update | None:
-        blobs = project.bench.store.blobs
+        blobs = project.store.blobs
         reports: list[Report] = []
         ahead: list[str] = []
         size = 0

@@ -16,8 +16,8 @@ from zmq.utils import z85
 from clwatch.protocol.errors import UsageError, check_format, suggest
 from clwatch.protocol.invite import Invite, Key, Role, check_name, write_private
 from clwatch.protocol.record import Record
-from clwatchd import owners
 from clwatchd.config import ADDRESS, DaemonConfig
+from clwatchd.store import owners
 
 log = logging.getLogger(__name__)
 

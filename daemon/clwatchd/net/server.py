@@ -12,12 +12,13 @@ import zmq.asyncio
 from zmq.auth.asyncio import AsyncioAuthenticator
 from zmq.utils import z85
 
-from clwatch.protocol import codec, limits, places
+from clwatch.protocol import codec, limits
 from clwatch.protocol import messages as m
 from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
 from clwatch.protocol.relay import FRAME_BYTES
 from clwatch.protocol.snapshot import Problem
-from clwatch.protocol.text import printable
+from clwatch.system import places
+from clwatch.system.text import printable
 from clwatchd.net.connection import Connection, surplus
 from clwatchd.net.keys import Keys, Person
 from clwatchd.net.listener import Listener
@@ -58,7 +59,7 @@ class Server:
             return
         if not self._secret_key:
             self._secret_key = bytes.fromhex(self._keys.server().secret_key)
-            self._authenticator.configure_curve_callback(_DOMAIN, _Doorman(self._keys))
+            self._authenticator.configure_curve_callback(_DOMAIN, _KeyCheck(self._keys))
             self._authenticator.start()
         self._listener.move(address)
         for router in list(self._connections):
@@ -227,7 +228,7 @@ class _Authenticator(AsyncioAuthenticator):
         return client_public_key.hex()
 
 
-class _Doorman:
+class _KeyCheck:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
 

@@ -17,12 +17,15 @@ from clwatch.protocol.history import Revision
 from clwatch.protocol.snapshot import Problem, Snapshot
 from clwatch.protocol.transfer import Receiver, Sender
 from clwatch.protocol.version import RELEASE
-from clwatchd import doctor, owners
+from clwatchd.config import DaemonConfig
+from clwatchd.dispatch.services import Services
+from clwatchd.doctor import checkup
 from clwatchd.net.feed import Feed
 from clwatchd.net.keys import Person
-from clwatchd.project import Project
-from clwatchd.served import Served
-from clwatchd.workshop import Workshop
+from clwatchd.pipeline.owner import Owners
+from clwatchd.pipeline.project import Project
+from clwatchd.pipeline.served import Served
+from clwatchd.store import owners
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +34,9 @@ class Host(Protocol):
     """What a session needs of the daemon."""
 
     epoch: str
-    workshop: Workshop
+    config: DaemonConfig
+    services: Services
+    owners: Owners
     served: Served
 
     def status(self, visible: list[Project]) -> m.Status: ...
@@ -42,7 +47,7 @@ class Session:
     def __init__(self, host: Host, person: Person | None, send: Callable[[m.Message], None]) -> None:
         """`person` is None on the local socket."""
         self._host, self.person, self._send = host, person, send
-        self._bench = host.workshop.bench(person.owner if person else owners.LOCAL)
+        self._owner = host.owners[person.owner if person else owners.LOCAL]
         self.pushed: dict[str, Project] = {}
         self._snapshot_bytes = 0
         """No less than the pushed snapshots take."""
@@ -59,7 +64,7 @@ class Session:
         """The watched project that it was of, or None for the person's own."""
         self._answering: asyncio.Task[None] | None = None
         role = person.role if person else "owner"
-        send(m.Welcome(host.workshop.config.name, RELEASE, host.epoch, role))
+        send(m.Welcome(host.config.name, RELEASE, host.epoch, role))
 
     def handle(self, message: m.FromClient) -> None:
         """Raises ClwatchError or OSError, which ends the session."""
@@ -143,7 +148,7 @@ class Session:
         if not project:
             if len(self.pushed) >= limits.PROJECTS:
                 raise UsageError(f"one command may build at most {limits.PROJECTS} projects")
-            self.pushed[snapshot.root] = project = Project(self._bench, self._supply, snapshot)
+            self.pushed[snapshot.root] = project = self._owner.project(self._supply, snapshot)
             self._feed.follow(project)
         for content in submit.contents:
             self._store(content)
@@ -162,17 +167,17 @@ class Session:
             )
 
     def _store(self, content: bytes) -> None:
-        most = self._host.workshop.config.limits.store_mib
-        if self.person and self._bench.store.size + len(content) > most * limits.MIB:
-            self._bench.store.blobs.crowded = True
+        most = self._host.config.limits.store_mib
+        if self.person and self._owner.store.size + len(content) > most * limits.MIB:
+            self._owner.store.blobs.crowded = True
             raise UsageError(
                 f"your sources, results and history fill this host's limit of {most} MiB; it is dropping "
                 "cached builds now, so try again, or ask its administrator to raise `limits.store_mib`"
             )
-        self._bench.store.blobs.put(content)
+        self._owner.store.blobs.put(content)
 
     async def _supply(self, needed: Iterable[str]) -> None:
-        lacking = self._bench.store.blobs.lacking(needed)
+        lacking = self._owner.store.blobs.lacking(needed)
         if len(self._arrivals) + sum(blob not in self._arrivals for blob in lacking) > limits.AWAITED_FILES:
             self.refuse(UsageError(f"more than {limits.AWAITED_FILES} files were named and not sent"))
             return
@@ -192,11 +197,10 @@ class Session:
 
     def _blob(self, blob: str) -> bytes | None:
         if project := self._feed.holder(blob):
-            if (content := project.bench.store.blobs.get(blob)) is None:
+            if (content := project.store.blobs.get(blob)) is None:
                 self._feed.lose(project, blob)
             return content
-        bench = self._recalled_from.bench if self._recalled_from else self._bench
-        return bench.store.blobs.get(blob) if blob in self._recalled else None
+        return (self._recalled_from or self._owner).store.blobs.get(blob) if blob in self._recalled else None
 
     def _history(self, ask: m.AskHistory) -> m.History:
         """The person's own, or else that of a watched project which they may read."""
@@ -215,8 +219,8 @@ class Session:
         return m.History(tuple(page), more=next(revisions, None) is not None)
 
     def _revisions(self, ask: m.AskHistory, watched: Project | None) -> Iterator[Revision]:
-        served, bench = self._host.served, watched.bench if watched else self._bench
-        for revision in bench.store.history.revisions(ask.root, ask.programs, ask.before):
+        served = self._host.served
+        for revision in (watched or self._owner).store.history.revisions(ask.root, ask.programs, ask.before):
             if not (watched and served.fence(ask.root)):
                 yield revision
             elif served.admits(ask.root, revision.sources):
@@ -227,12 +231,12 @@ class Session:
             self._send(await find())
 
     async def _targets(self) -> m.Targets:
-        offers, gaps = await self._host.workshop.catalog.everything()
+        offers, gaps = await self._host.services.catalog.everything()
         targets = (msgspec.structs.replace(offer.target, name=offer.name, identity="") for offer in offers)
         return m.Targets(tuple(targets), tuple(gaps))
 
     async def _checkup(self) -> m.Checkup:
-        return m.Checkup(await doctor.examine(self._host.workshop, self._bench.owner))
+        return m.Checkup(await checkup.examine(self._host.services, self._host.config.name, self._owner.name))
 
     def _wake(self) -> None:
         """All that happens in one turn of the event loop goes out together."""

@@ -7,9 +7,9 @@ import msgspec
 
 from clwatch.protocol.record import Record, Sha256, digest
 from clwatch.protocol.report import Diagnostic, Kernel, Status
-from clwatchd.plan import Inputs
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.database import Database, pack, unpack
+from clwatchd.store.inputs import Inputs
 
 _VERSION = 1
 _SCHEMA = """

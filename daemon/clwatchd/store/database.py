@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from clwatch.protocol import damage
 from clwatch.protocol.errors import UnavailableError
+from clwatch.system import damage
 
 log = logging.getLogger(__name__)
 

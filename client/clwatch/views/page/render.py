@@ -16,9 +16,9 @@ from clwatch.protocol import timing
 from clwatch.protocol.analysis import Analysis
 from clwatch.protocol.record import sha256
 from clwatch.protocol.snapshot import Problem
-from clwatch.protocol.text import printable_lines
 from clwatch.protocol.version import RELEASE
 from clwatch.results import Result, ResultKey
+from clwatch.system.text import printable_lines
 from clwatch.views import comparison, listing, words
 from clwatch.views.page import charts, code, flow, source
 from clwatch.views.page.overview import Family, Overview, Sheet

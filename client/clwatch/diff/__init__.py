@@ -1,0 +1,1 @@
+"""The difference in code between two listings."""

@@ -1,0 +1,1 @@
+"""This machine, as both programs use it: folders, variables, safe names and files, Ctrl-C."""

@@ -1,0 +1,73 @@
+"""The commented launch entries that `clwatch init` appends to clwatch.toml."""
+
+import json
+import re
+
+from clwatch.languages import cltypes
+from clwatch.protocol.report import Argument, Kernel
+
+_LENGTHS = re.compile(r"(?i)n|count|size|len|length|num_?\w+")
+_SIDES = re.compile(r"(?i)w|h|width|height|rows|cols|columns")
+
+
+def template(program: str, kernels: dict[str, Kernel], dimensions: int = 1) -> str:
+    """Every line is a comment, because the sizes are placeholders that only the author can confirm.
+
+    `dimensions` is how many the kernels are known to use, beyond what their signatures tell.
+    """
+    return "".join(
+        "\n" + "".join(f"# {line}\n" for line in _entry(program, name, kernel, dimensions))
+        for name, kernel in kernels.items()
+    )
+
+
+def _entry(program: str, name: str, kernel: Kernel, least: int) -> list[str]:
+    arguments = kernel.arguments or ()
+    images = [cltypes.IMAGES.get(cltypes.element(a), 2) for a in arguments if cltypes.kind(a) == "image"]
+    required = [axis for axis, size in enumerate(kernel.required_work_group or (), 1) if size > 1]
+    dimensions = max([least, *images, *required, *(2 for a in arguments if _SIDES.fullmatch(a.name))])
+    side = "N" if dimensions == 1 else "SIDE"
+    sizes = {1: "N = 1048576", 2: 'SIDE = 1024, N = "SIDE * SIDE"', 3: 'SIDE = 128, N = "SIDE ** 3"'}
+    table = f"programs.{_quoted(program)}.launch"
+    lines = [
+        f"[[{table}]]  # to time {name}, check every size and value, then uncomment",
+        f"kernel = {_quoted(name)}",
+        f"constants = {{ {sizes[dimensions]} }}",
+        f"global = {json.dumps([side] * dimensions)}",
+    ]
+    if not kernel.required_work_group:
+        lines.append(f"local = {[[64], [8, 8], [4, 4, 4]][dimensions - 1]}")
+    has_sides = any(_SIDES.fullmatch(argument.name) for argument in arguments)
+    for argument in arguments:
+        key = argument.name if re.fullmatch(r"(?a)\w+", argument.name) else _quoted(argument.name)
+        lines.append(
+            f"args.{key} = {_value(argument, side, 'N' if has_sides else side)}  # {cltypes.declaration(argument)}"
+        )
+    if kernel.arguments is None:
+        lines.append("args = {}  # this build does not describe its arguments")
+    return lines
+
+
+def _value(argument: Argument, side: str, length: str) -> str:
+    """`length` is for an argument called `n` or the like: a matrix's side, unless others give the sides."""
+    name = cltypes.element(argument)
+    match cltypes.kind(argument):
+        case "buffer":
+            return "{ count = 256 }" if argument.address_space == "constant" else '{ count = "N" }'
+        case "local":
+            return '{ count = "local_x * local_y * local_z" }'
+        case "image":
+            return f"{{ size = {json.dumps([side] * cltypes.IMAGES.get(name, 2))} }}"
+        case "sampler":
+            return '{ addressing = "clamp_to_edge", filter = "nearest" }'
+    if not (known := cltypes.builtin(name)):
+        return "{ fill = 1 }"  # fits a typedef of a number, and a struct
+    if cltypes.SCALARS[known[0]].startswith("f"):
+        return "2.0"  # scaling by 1 would be flagged as changing nothing
+    if _SIDES.fullmatch(argument.name):
+        return '"SIDE"'
+    return f'"{length}"' if _LENGTHS.fullmatch(argument.name) else "1"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

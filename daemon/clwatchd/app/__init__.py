@@ -1,0 +1,1 @@
+"""The `clwatchd` command, and the daemon's start, upkeep and stop."""

@@ -1,0 +1,188 @@
+"""Which targets this machine has, and which toolchain serves each. A toolchain is asked only when needed."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from clwatch.protocol.errors import UnavailableError, UsageError, suggest
+from clwatch.protocol.record import Record, digest
+from clwatch.protocol.target import GROUPS, Target
+from clwatch.system.variables import encoded_driver_variables
+from clwatchd import running_code
+from clwatchd.dispatch.pool import Pool, PoolKey
+from clwatchd.dispatch.process import GaveUp, WorkerError
+from clwatchd.jobs import Ready
+from clwatchd.store.owners import LOCAL
+from clwatchd.toolchains import embedded
+from clwatchd.toolchains.toolchain import Toolchain
+from clwatchd.worker import backends
+
+_ASK_AGAIN_SECONDS = 5
+_NO_GPU = "run `clwatch doctor`, or compile for an absent chip, as with `-t gfx1100`"
+_PATH_HINT = ". A daemon keeps the PATH that it started with, until `clwatch stop`"
+
+
+class Offer(Record):
+    name: str
+    """The target's own, with a number after it where an earlier driver has one of that name."""
+    target: Target
+    toolchain: Toolchain
+
+
+class Observer(Protocol):
+    """The daemon, as the catalog needs it."""
+
+    def replan(self) -> None:
+        """A toolchain's targets have changed."""
+
+    def announce(self) -> None:
+        """`Catalog.activity` has changed."""
+
+    def stop(self) -> None:
+        """Its own code has been replaced on disk."""
+
+
+class Catalog:
+    def __init__(self, pool: Pool, observer: Observer, *, may_fetch: bool) -> None:
+        self._pool, self._observer, self._may_fetch = pool, observer, may_fetch
+        self._located: dict[str, tuple[float, list[Toolchain]]] = {}
+        self._probes: dict[Toolchain, asyncio.Task[None]] = {}
+        self._targets: dict[Toolchain, tuple[Target, ...]] = {}
+        self._gaps: dict[Toolchain, str] = {}
+        self._fetching: asyncio.Task[None] | None = None
+        self._fetch_again_at = 0.0
+        self.activity = ""
+
+    async def resolve(self, name: str) -> list[Offer]:
+        """Raises UsageError for a name that is no target, and UnavailableError for one that cannot be had."""
+        name = name.strip().lower()
+        family = next((one for one in backends.OFFLINE if backends.backend(one).claims(name)), backends.LIVE)
+        if found := await self._find(family, name) or await self._find(family, name, again=True):
+            return found
+        helps = backends.backend(family).EMBEDDED and (family != backends.LIVE or name in ("devices", "cpu"))
+        if helps and not embedded.installed():
+            await self._fetch(name)
+            if found := await self._find(family, name):
+                return found
+        raise await self._explain(family, name)
+
+    async def everything(self) -> tuple[list[Offer], list[str]]:
+        families = (backends.LIVE, *backends.OFFLINE)
+        found = await asyncio.gather(*(self._offers(family, again=True) for family in families))
+        gaps = list(self._gaps.values())
+        for family, offers in zip(families, found, strict=True):
+            if not offers:
+                gaps.append(f"no {family} target is available: install {backends.backend(family).INSTALL}")
+        return [offer for offers in found for offer in offers], gaps
+
+    def known_devices(self) -> list[Offer]:
+        return self._merged(self._located.get(backends.LIVE, (0, []))[1])
+
+    async def _find(self, family: str, name: str, again: bool = False) -> list[Offer]:
+        offers = await self._offers(family, again)
+        if name in GROUPS:
+            return [offer for offer in offers if offer.target.kind in GROUPS[name]]
+        return [offer for offer in offers if name in (offer.name, *offer.target.aliases)][:1]
+
+    async def _offers(self, family: str, again: bool) -> list[Offer]:
+        """With `again`, notices what has been installed or mended since the last look."""
+        when, toolchains = self._located.get(family, (None, []))
+        if when is None or (again and time.monotonic() - when > _ASK_AGAIN_SECONDS):
+            toolchains = await asyncio.to_thread(backends.backend(family).locate)
+            self._located[family] = (time.monotonic(), toolchains)
+            for one in toolchains:
+                if one not in self._probes or (self._probes[one].done() and not self._targets.get(one)):
+                    self._probes[one] = asyncio.create_task(self._probe(one))
+        if pending := [self._probes[one] for one in toolchains if not self._probes[one].done()]:
+            await asyncio.wait(pending)
+        return self._merged(toolchains)
+
+    def _merged(self, toolchains: list[Toolchain]) -> list[Offer]:
+        offers: dict[str, Offer] = {}
+        for one in toolchains:
+            for target in self._targets.get(one, ()):
+                name, number = target.name, 1
+                while name in offers and target.live and one.origin == "system":
+                    name = f"{target.name}-{(number := number + 1)}"
+                offers.setdefault(name, Offer(name, target, one))
+        return list(offers.values())
+
+    async def _probe(self, one: Toolchain) -> None:
+        try:
+            async with self._pool.borrow(PoolKey(LOCAL, one, "build"), cold=True) as worker:
+                if not worker.ready.targets:
+                    worker.kill()
+            self._gaps.pop(one, None)
+        except (WorkerError, OSError) as error:
+            self._gaps[one] = str(error) if isinstance(error, GaveUp) else f"loading {one.location}: {error}"
+
+    def admit(self, one: Toolchain, ready: Ready) -> Ready:
+        """Every new worker tells what it found, so an upgraded driver never answers under its old name."""
+        if running_code.is_replaced():
+            self._observer.stop()
+            raise GaveUp(running_code.REPLACED)
+        # Daemons with different variables share one store.
+        ready = replace(ready, targets=tuple(map(_with_variables, ready.targets)))
+        known, self._targets[one] = self._targets.get(one), ready.targets
+        if known and known != ready.targets:
+            self._pool.retire(one)
+            self._observer.replan()
+        return ready
+
+    async def _explain(self, family: str, name: str) -> UsageError | UnavailableError:
+        backend = backends.backend(family)
+        gaps = "".join(f"; {gap}" for one, gap in self._gaps.items() if one.backend == family)
+        if name in (*GROUPS, "cpu"):
+            kind = {"devices": "", "gpu": "GPU ", "cpu": "CPU "}[name]
+            remedy = _NO_GPU if name == "gpu" else f"install {backend.INSTALL}"
+            return UnavailableError(f"no OpenCL {kind}device was found{gaps}; {remedy}")
+        offers = await self._offers(family, again=False)
+        if family == backends.LIVE:
+            offers, _ = await self.everything()
+        elif not offers:
+            return UnavailableError(
+                f"the target {name} needs a toolchain{gaps}; install {backend.INSTALL}{_PATH_HINT}"
+            )
+        known = [label for offer in offers for label in (offer.name, *offer.target.aliases)]
+        hint = suggest(name, [*GROUPS, *known]) or "; `clwatch targets` lists them"
+        return UsageError(f"there is no target {name!r}{hint}")
+
+    async def _fetch(self, name: str) -> None:
+        if not self._may_fetch:
+            raise UnavailableError(
+                f"the target {name} needs the embedded toolchain, and a service never downloads: "
+                "its administrator must run `clwatchd toolchain install` as the service's user"
+            )
+        # A fetch that has just failed answers for the next target too, so that there is one message.
+        if not self._fetching or (self._fetching.done() and time.monotonic() > self._fetch_again_at):
+            self._fetching = asyncio.create_task(self._install())
+        await asyncio.shield(self._fetching)
+
+    async def _install(self) -> None:
+        """In a process of its own, which takes the package index's memory away with it."""
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-u", "-m", "clwatchd", "toolchain", "install"),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        assert process.stdout
+        try:
+            async for line in process.stdout:
+                self.activity = line.decode(errors="replace").strip()
+                self._observer.announce()
+            if await process.wait():
+                raise UnavailableError(self.activity.removeprefix("clwatchd: "))
+            self._located.clear()
+        finally:
+            if process.returncode is None:
+                process.kill()
+            self.activity, self._fetch_again_at = "", time.monotonic() + _ASK_AGAIN_SECONDS
+            self._observer.announce()
+
+
+def _with_variables(target: Target) -> Target:
+    return replace(target, identity=digest(target.identity, encoded_driver_variables()))

@@ -1,0 +1,110 @@
+"""Warm workers, kept apart by owner, toolchain and use."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal
+
+from clwatch.protocol.errors import UnavailableError
+from clwatch.protocol.record import Record
+from clwatchd.dispatch.monitor import Monitor
+from clwatchd.dispatch.process import Worker
+from clwatchd.jobs import Ready
+from clwatchd.store.owners import LOCAL
+from clwatchd.toolchains.toolchain import Toolchain
+from clwatchd.worker.confine import Bounds
+
+WARM = 2  # one for the save in hand, and a spare for when that one is superseded and killed
+_IDLE_SECONDS = 600
+_LIFE_SECONDS = 24 * 3600  # cleaners of /tmp remove old files, and drivers get upgraded
+
+
+class PoolKey(Record):
+    """Workers that can stand in for each other. One that has run a kernel never compiles for the cache."""
+
+    owner: str
+    toolchain: Toolchain
+    use: Literal["build", "run"]
+
+
+class Pool:
+    def __init__(
+        self,
+        scratch: Path,
+        most_idle: int,
+        bounds: Callable[[], Bounds] = Bounds,
+        admit: Callable[[Toolchain, Ready], Ready] = lambda _, ready: ready,
+    ) -> None:
+        """`admit` takes each new worker's first words, and gives what they count as."""
+        self._scratch, self._most_idle, self._bounds = scratch, most_idle, bounds
+        self._keys: dict[Worker, PoolKey] = {}
+        self._idle: dict[Worker, None] = {}  # the least recently used first
+        self._ending: set[asyncio.Task[None]] = set()
+        self._monitor = Monitor(self._discard)
+        self._admit = admit
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def warm_count(self, key: PoolKey) -> int:
+        return sum(worker.warm and worker.alive for worker, its in self._keys.items() if its == key)
+
+    @asynccontextmanager
+    async def borrow(
+        self, key: PoolKey, *, cold: bool = False, prefer: Worker | None = None
+    ) -> AsyncIterator[Worker]:
+        """A worker that is left in the middle of a job, for whatever reason, is killed."""
+        bounds = self._bounds()
+        self._discard([worker for worker in self._idle if not worker.alive or worker.bounds != bounds])
+        free = [worker for worker in self._idle if self._keys[worker] == key and not (cold and worker.warm)]
+        worker = max(free, key=lambda w: (w is prefer, bool(w.staged), w.warm, w.used)) if free else None
+        worker = worker or Worker(key.toolchain, self._scratch, bounds)
+        self._idle.pop(worker, None)
+        try:
+            if worker not in self._keys:
+                self._keys[worker] = key
+                await worker.start()
+                worker.ready = self._admit(key.toolchain, worker.ready)
+            if worker.ready.unconfined and key.owner != LOCAL:
+                raise UnavailableError(
+                    f"this host takes no jobs from others, as it cannot confine them: {worker.ready.unconfined}"
+                )
+            self._monitor.watch(worker, is_idle=False)
+            yield worker
+        except BaseException:
+            self._discard([worker])
+            raise
+        if worker in self._keys:
+            worker.used = time.monotonic()
+            self._idle[worker] = None
+            self._monitor.watch(worker, is_idle=True)
+            self._discard(list(self._idle)[: -self._most_idle])
+
+    def retire(self, toolchain: Toolchain) -> None:
+        self._discard([worker for worker in self._idle if worker.toolchain == toolchain])
+
+    def reap(self, wanted: Callable[[PoolKey], bool]) -> None:
+        """Lets go of long-idle workers, but for the warm ones of keys that are still wanted."""
+        now = time.monotonic()
+        kept: list[PoolKey] = []
+        for worker in reversed(list(self._idle)):
+            key = self._keys[worker]
+            stays = now - worker.used < _IDLE_SECONDS or (wanted(key) and kept.count(key) < WARM)
+            if stays and now - worker.born < _LIFE_SECONDS:
+                kept.append(key)
+            else:
+                self._discard([worker])
+
+    async def close(self) -> None:
+        self._discard(list(self._keys))
+        await asyncio.gather(*self._ending, return_exceptions=True)
+
+    def _discard(self, workers: list[Worker]) -> None:
+        for worker in workers:
+            self._keys.pop(worker, None)
+            self._idle.pop(worker, None)
+            self._monitor.forget(worker)
+            self._ending.add(ending := worker.kill())
+            ending.add_done_callback(self._ending.discard)

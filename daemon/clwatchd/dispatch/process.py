@@ -1,0 +1,169 @@
+"""The daemon's end of one worker. It trusts nothing that comes back: a CPU kernel is native code."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from clwatch.protocol import limits
+from clwatchd.jobs import Failed, Order, Ready, Reply
+from clwatchd.toolchains.toolchain import Toolchain
+from clwatchd.worker import main
+from clwatchd.worker.confine import Bounds, environment, resources, usage
+
+T = TypeVar("T", bound=Reply)
+
+CLEAN_UP = "clean up after a worker"
+"""The name of the tasks that must not be cancelled, or a process would be left unreaped."""
+_START_SECONDS = 60
+_LAST_WORDS_BYTES = 1500
+_REPLIES = msgspec.msgpack.Decoder(Reply)
+
+
+class WorkerError(Exception):
+    """The worker is of no further use. The message completes "the compiler ..." or "the kernel ..."."""
+
+
+class Silent(WorkerError):
+    pass
+
+
+class Died(WorkerError):
+    def __init__(self, code: int | None, last_words: str) -> None:
+        self.killed = code in (-signal.SIGKILL, -signal.SIGTERM)
+        """From outside, so not by any fault of the job's."""
+        if code is not None and code < 0:
+            how = f"{'was killed' if self.killed else 'crashed'} ({signal.strsignal(-code)})"
+        else:
+            how = f"exited with status {code}"
+        super().__init__(f"{how}: {last_words}" if last_words else how)
+
+
+class GaveUp(WorkerError):
+    """The worker said why it gave up. The message stands alone."""
+
+
+class Worker:
+    def __init__(self, toolchain: Toolchain, scratch_parent: Path, bounds: Bounds | None = None) -> None:
+        self.toolchain, self.bounds = toolchain, bounds or Bounds()
+        self.ready = Ready(())
+        self.warm = False
+        self.staged: dict[str, str] = {}
+        """The files of its last job, which it still holds."""
+        self.born = self.used = time.monotonic()
+        self.subject: usage.Subject | None = None
+        self.excess: str | None = None
+        """The limit that it was stopped for passing."""
+        self._scratch_parent = scratch_parent
+        self._scratch: str | None = None
+        self._process: asyncio.subprocess.Process | None = None
+        self._writer: asyncio.StreamWriter | None = None
+        self._lifeline = contextlib.ExitStack()
+        self._output = b""
+        self._ending: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        self._scratch_parent.mkdir(mode=0o700, exist_ok=True)
+        self._scratch = tempfile.mkdtemp(dir=self._scratch_parent)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._reader, self._writer = await asyncio.open_connection(sock=ours, limit=limits.MIB)
+            startup = main.Startup(self.toolchain, self._scratch, theirs.fileno(), os.getpid(), self.bounds)
+            self._process = await asyncio.create_subprocess_exec(
+                *main.command(startup),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                env=environment.inherited(),
+            )
+        self.subject = usage.Subject(self._process.pid, self._scratch, self.bounds.memory_mib)
+        with contextlib.suppress(ProcessLookupError):
+            self._lifeline = resources.lifeline(self._process.pid)
+        self._listening = asyncio.create_task(self._keep_last_words(self._process))
+        self.ready = await self.receive(Ready, _START_SECONDS)
+
+    @property
+    def alive(self) -> bool:
+        return self._ending is None and self._process is not None and not self._reader.at_eof()
+
+    def send(self, order: Order) -> None:
+        assert self._writer
+        self._output = b""
+        body = msgspec.msgpack.encode(order)
+        # The framing of multiprocessing.connection, which the worker reads with.
+        self._writer.write((-1).to_bytes(4, signed=True) + len(body).to_bytes(8) + body)
+
+    async def receive(self, kind: type[T], timeout: float) -> T:
+        try:
+            async with asyncio.timeout(timeout):
+                size = int.from_bytes(await self._reader.readexactly(4))
+                if size > limits.RESULT_BYTES:
+                    raise GaveUp(
+                        f"the result is larger than the limit of {limits.RESULT_BYTES // limits.MIB} MiB"
+                    )
+                reply = _REPLIES.decode(await self._reader.readexactly(size))
+        except TimeoutError:
+            raise Silent(f"did not finish within {timeout:g} s") from None
+        except (asyncio.IncompleteReadError, ConnectionError):
+            if self.excess:
+                raise GaveUp(self.excess) from None
+            death = await self._cause_of_death()
+            raise self._out_of_memory(self._output.decode(errors="replace")) or death from None
+        except (msgspec.DecodeError, RecursionError):
+            reply = None
+        if isinstance(reply, Failed):
+            raise self._out_of_memory(reply.message) or GaveUp(reply.message[:_LAST_WORDS_BYTES])
+        if not isinstance(reply, kind):
+            raise WorkerError("damaged its worker")
+        return reply
+
+    def kill(self) -> asyncio.Task[None]:
+        """With the tools that it started. The task ends when its folder is gone."""
+        if not self._ending:
+            if self._process:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._lifeline.close()
+            if self._writer:
+                self._writer.transport.abort()
+            self._ending = asyncio.create_task(self._clean_up(), name=CLEAN_UP)
+        return self._ending
+
+    async def _clean_up(self) -> None:
+        await self._exit_code()
+        if self._scratch:
+            await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
+
+    async def _exit_code(self) -> int | None:
+        """None for a process that does not go, as when it is stuck in a GPU's driver."""
+        if self._process:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(2):  # `wait_for` would make another task, to be cancelled
+                    await self._process.wait()
+        return self._process.returncode if self._process else None
+
+    def _out_of_memory(self, words: str) -> GaveUp | None:
+        lacking = resources.OUT_OF_MEMORY.search(words)
+        return GaveUp(resources.out_of_memory(self.bounds.memory_mib)) if lacking else None
+
+    async def _cause_of_death(self) -> Died:
+        code = await self._exit_code()
+        await asyncio.wait([self._listening], timeout=0.2)
+        lines = self._output.decode(errors="replace").replace(f"{self._scratch}/", "").strip().splitlines()
+        return Died(code, " ".join(lines[-3:]))
+
+    async def _keep_last_words(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stderr
+        while chunk := await process.stderr.read(1 << 16):
+            self._output = (self._output + chunk)[-_LAST_WORDS_BYTES:]

@@ -1,0 +1,237 @@
+"""Answers `clwatch doctor`: loads every driver and toolchain anew, and builds a test kernel with each.
+
+Each has a worker of its own and nothing comes from the cache, so a broken one hides no other, and one that
+broke since the last build is noticed.
+"""
+
+import asyncio
+import logging
+import os
+import platform
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+
+from msgspec.structs import replace
+
+from clwatch.protocol.checkup import Check
+from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.record import Record, sha256
+from clwatch.protocol.target import Target
+from clwatch.protocol.version import RELEASE
+from clwatchd.dispatch.pool import PoolKey
+from clwatchd.dispatch.process import GaveUp, Worker, WorkerError
+from clwatchd.dispatch.services import Services
+from clwatchd.doctor import driver_checks
+from clwatchd.jobs import BuildJob, Built, Ready, Recipe, Tree
+from clwatchd.store.owners import LOCAL
+from clwatchd.toolchains import embedded
+from clwatchd.toolchains.toolchain import Toolchain
+from clwatchd.worker import backends
+from clwatchd.worker.backends.opencl import icd
+
+log = logging.getLogger(__name__)
+
+_KERNEL = b"kernel void test(global float *x) { x[get_global_id(0)] = sqrt(x[0]); }\n"
+_BUILD_SECONDS = 60
+_FETCH = "`clwatchd toolchain install`"
+_ADVICE = re.compile(r"(?i)[;,.] (?=(?:re)?install )")  # how a back end's own message goes on to the remedy
+
+
+Trouble = WorkerError | OSError
+
+
+class _Visit(Record):
+    checks: list[Check]
+    ready: Ready | None = None
+    """None if it did not load."""
+
+
+async def examine(services: Services, host: str, owner: str) -> tuple[Check, ...]:
+    families = (backends.LIVE, *backends.OFFLINE)
+    doctor = _Doctor(services, owner)
+    visits = await asyncio.gather(*(_whatever(family, doctor.family(family)) for family in families))
+    loaded = [visit.ready for found in visits for visit in found if visit.ready]
+    detail = f"release {RELEASE} on Python {platform.python_version()}, as {host}"
+    return (
+        Check("daemon", "clwatchd", "ok", detail),
+        *([_confinement(loaded)] if loaded else []),
+        *(check for found in visits for visit in found for check in visit.checks),
+        _embedded(),
+    )
+
+
+class _Doctor:
+    def __init__(self, services: Services, owner: str) -> None:
+        self._started = time.monotonic()
+        self._services, self._ticket = services, services.scheduler.ticket(owner)
+
+    async def family(self, name: str) -> list[_Visit]:
+        backend = backends.backend(name)
+        toolchains = await asyncio.to_thread(backend.locate)
+        if name == backends.LIVE:
+            return await self._drivers(toolchains)
+        if not toolchains:
+            check = Check("toolchain", name, "absent", "not installed", remedy=f"install {backend.INSTALL}")
+            return [_Visit([check])]
+        return await asyncio.gather(*(self._toolchain(one) for one in toolchains))
+
+    async def _drivers(self, toolchains: list[Toolchain]) -> list[_Visit]:
+        entries = await asyncio.to_thread(icd.entries)
+        present = [one for one in toolchains if os.path.isfile(one.location)]  # the entries tell of the rest
+        visits = await asyncio.gather(*(self._driver(one, entries) for one in present))
+        targets = [target for visit in visits if visit.ready for target in visit.ready.targets]
+        system = [one.location for one in present if one.origin == "system"]
+        checks = [
+            *driver_checks.of_entries(entries),
+            *driver_checks.of_unlisted(entries, system),
+            *driver_checks.of_idle_gpus({target.vendor for target in targets}),
+        ]
+        if not any(target.kind == "cpu" for target in targets) and not embedded.installed():
+            checks.append(Check("device", "cpu", "absent", "no driver offers the CPU", remedy=_FETCH))
+        return [*visits, _Visit(checks)]
+
+    async def _driver(self, one: Toolchain, entries: list[icd.Entry]) -> _Visit:
+        origins = [entry.origin for entry in entries if entry.library == one.location]
+        name = os.path.basename(one.location).partition(".")[0]
+        remedy = _reinstalling(one) + "".join(
+            f", or {driver_checks.dropping(origin)}" for origin in origins[:1]
+        )
+        driver = Check("driver", name, "ok", "", origin=one.origin, location=one.location)
+        ready, trials = await self._try(one)
+        if not isinstance(ready, Ready):
+            detail = _ADVICE.split(_reason("loading it", ready))[0]
+            return _Visit([replace(driver, state="broken", detail=detail, remedy=remedy)])
+        named = "".join(f"; named by {origin}" for origin in origins[:1])
+        count = {0: "loads, and finds no device", 1: "1 device"}.get(len(trials), f"{len(trials)} devices")
+        checks = [replace(driver, detail=count + named, version=next((t.compiler for t in trials), None))]
+        for target, built in trials.items():
+            device = Check("device", target.name, "ok", target.description, target.compiler, one.origin)
+            device = _judged(device, built, "builds a test kernel", remedy)
+            if reason := self._services.health.set_aside.get(target.device):
+                cure = "see `dmesg`; the daemon takes the device back once it answers"
+                device = replace(device, state="broken", detail=f"set aside: {reason}", remedy=cure)
+            checks.append(device)
+        return _Visit(checks, ready)
+
+    async def _toolchain(self, one: Toolchain) -> _Visit:
+        check = Check("toolchain", one.backend, "ok", "", origin=one.origin, location=one.location)
+        install = f"install {backends.backend(one.backend).INSTALL}"
+        remedy = install if one.origin == "system" else _reinstalling(one)
+        ready, trials = await self._try(one)
+        if not isinstance(ready, Ready):
+            return _Visit([_troubled(check, _reason("loading it", ready), ready, remedy)])
+        for target, built in trials.items():
+            count = f"{len(ready.targets)} target{'s' * (len(ready.targets) > 1)}"
+            check = replace(check, detail=count, version=target.compiler)
+            check = _judged(check, built, f"builds a test kernel for {target.name}", remedy)
+        return _Visit([check], ready)
+
+    async def _try(self, one: Toolchain) -> tuple[Ready | Trouble, dict[Target, Built | Trouble]]:
+        """Builds on every device, or for one offline target."""
+        trials: dict[Target, Built | Trouble] = {}
+        async with self._services.scheduler.core(self._ticket):
+            try:
+                while True:  # with another worker, if one device took the last with it
+                    async with self._fresh_worker(one) as worker:
+                        targets = worker.ready.targets
+                        chosen = [target for target in targets if target.live] or targets[:1]
+                        for target in [target for target in chosen if target not in trials]:
+                            trials[target] = await _build(worker, target)
+                            if not worker.alive:
+                                break
+                        if trials.keys() >= set(chosen):
+                            return worker.ready, trials
+            except (WorkerError, OSError) as error:
+                return error, {}
+
+    @asynccontextmanager
+    async def _fresh_worker(self, one: Toolchain) -> AsyncIterator[Worker]:
+        """Confined and limited as any other. An older one would not notice that its toolchain has broken."""
+        while True:
+            async with self._services.pool.borrow(PoolKey(LOCAL, one, "build"), cold=True) as worker:
+                try:
+                    if worker.born >= self._started:
+                        yield worker
+                        return
+                finally:
+                    worker.kill()
+
+
+async def _build(worker: Worker, target: Target) -> Built | Trouble:
+    tree = Tree("/doctor", {"test.cl": sha256(_KERNEL)}, {sha256(_KERNEL): _KERNEL})
+    worker.send(BuildJob(Recipe(target, "opencl", ("test.cl",), {}, (), ()), tree))
+    try:
+        while (built := await worker.receive(Built, _BUILD_SECONDS)).status == "partial":
+            pass
+    except WorkerError as error:
+        worker.kill()
+        return error
+    return built
+
+
+def _judged(check: Check, built: Built | Trouble, success: str, remedy: str) -> Check:
+    failure = f"{check.detail}; a test build fails: "
+    if not isinstance(built, Built):
+        return _troubled(check, failure + _reason("the compiler", built), built, remedy)
+    if built.status != "ok" or not built.kernels:
+        errors = (one.message for one in built.diagnostics if one.severity == "error")
+        return replace(
+            check, state="broken", detail=failure + next(errors, "it has no kernel"), remedy=remedy
+        )
+    check = replace(check, detail=f"{check.detail}; {success}")
+    if lacking := next((name for name in ("isa", "il") if name in built.missing), None):
+        detail, *advice = _ADVICE.split(
+            f"{check.detail}, but no {lacking.upper()}: {built.missing[lacking]}", 1
+        )
+        return replace(check, state="warning", detail=detail, remedy=next(iter(advice), None))
+    return check
+
+
+def _troubled(check: Check, message: str, trouble: Trouble, remedy: str) -> Check:
+    """Half a toolchain is no fault of the host: CUDA comes without clang, and comgr without its headers."""
+    detail, *advice = _ADVICE.split(message, 1)
+    is_incomplete = (
+        isinstance(trouble, GaveUp) and advice and (check.area, check.origin) == ("toolchain", "system")
+    )
+    if is_incomplete:
+        return replace(check, state="warning", detail=detail, remedy=advice[0])
+    return replace(check, state="broken", detail=detail, remedy=remedy)
+
+
+def _confinement(loaded: list[Ready]) -> Check:
+    if reason := next((ready.unconfined for ready in loaded if ready.unconfined), None):
+        detail = f"not confined, so jobs are taken only from the daemon's own user: {reason}"
+        remedy = "to take others' jobs, use Linux with Landlock on (`cat /sys/kernel/security/lsm`) and libseccomp2"
+        return Check("daemon", "workers", "warning", detail, remedy=remedy)
+    return Check("daemon", "workers", "ok", "confined")
+
+
+def _embedded() -> Check:
+    check = Check("toolchain", "embedded", "ok", "", origin="embedded", location=str(embedded.prefix()))
+    if embedded.installed():
+        return replace(check, detail=", ".join(name.replace("==", "") for name in embedded.PACKAGES))
+    return replace(
+        check, state="absent", detail="not fetched yet; it serves cpu, gfx* and spirv", remedy=_FETCH
+    )
+
+
+def _reinstalling(one: Toolchain) -> str:
+    return "reinstall it" if one.origin == "system" else f"delete {embedded.prefix()}, then run {_FETCH}"
+
+
+def _reason(subject: str, trouble: Trouble) -> str:
+    if isinstance(trouble, GaveUp):
+        return str(trouble)
+    return f"{subject} failed: {trouble}" if isinstance(trouble, OSError) else f"{subject} {trouble}"
+
+
+async def _whatever(family: str, visits: Awaitable[list[_Visit]]) -> list[_Visit]:
+    try:
+        return await visits
+    # A fault of ours must not hide the other families, or leave the client waiting.
+    except Exception as error:
+        if not isinstance(error, ClwatchError | OSError):
+            log.exception("examining %s", family)
+        return [_Visit([Check("toolchain", family, "broken", f"cannot be examined: {error!r}")])]

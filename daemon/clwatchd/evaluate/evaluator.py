@@ -1,0 +1,134 @@
+"""The Evaluate seam: builds these inputs and runs these launches. It knows no history, mirror or previous build."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, closing
+
+from msgspec.structs import replace
+
+from clwatch.protocol.launch import Runs
+from clwatch.protocol.record import Record
+from clwatch.protocol.timing import Timing
+from clwatchd.dispatch.device_health import DeviceHealth
+from clwatchd.dispatch.scheduler import Terms
+from clwatchd.evaluate.builder import Builder, Supply
+from clwatchd.evaluate.measurer import BINARY, Comparands, Measurer, Runnable
+from clwatchd.evaluate.merge import Merge
+from clwatchd.jobs import Measured
+from clwatchd.store.cache import Result
+from clwatchd.store.inputs import Inputs
+from clwatchd.toolchains.toolchain import Toolchain
+
+
+class Workload(Record):
+    """What to build, and what to run on it."""
+
+    toolchain: Toolchain
+    inputs: Inputs
+    launches: Runs = Runs()
+    """All that are configured."""
+    runs: Runs = Runs()
+    """Those of them that are to be run."""
+    data: dict[str, str] = {}
+    """The files that those read."""
+
+
+class Evaluation(Record):
+    """All that is known so far. Each replaces the one before."""
+
+    build: Result
+    measured: Measured | None = None
+    """Always of this build's machine code."""
+    final: bool = False
+
+
+async def _alone() -> Comparands:
+    return Comparands()
+
+
+class Evaluator:
+    """Trouble that may pass, such as a full disk or a killed worker, is raised as ClwatchError or OSError."""
+
+    def __init__(self, builder: Builder, measurer: Measurer, health: DeviceHealth, supply: Supply) -> None:
+        self._builder, self._measurer, self._health, self._supply = builder, measurer, health, supply
+        self.terms, self.keep_warm = builder.terms, builder.keep_warm
+
+    @property
+    def waiting(self) -> str:
+        """The devices that others hold, in words."""
+        return "; ".join(self._measurer.waiting.values())
+
+    async def build(self, work: Workload, terms: Terms) -> Result:
+        """Only the finished build."""
+        async with aclosing(self._stages(work, terms)) as stages:
+            return [stage async for stage in stages][-1]
+
+    async def evaluate(
+        self, work: Workload, terms: Terms, comparands: Callable[[], Awaitable[Comparands]] = _alone
+    ) -> AsyncGenerator[Evaluation, None]:
+        """`comparands` is asked when the measurement is about to start, so the build never waits for it.
+
+        On a GPU that is as soon as the machine code is known, since NVIDIA's disassembler takes longer than all
+        the rest. On a CPU, where any other work skews the times, it is once the caller has taken the finished build.
+        """
+        may_overlap = work.inputs.recipe.target.kind != "cpu"
+        build, measured, measuring, is_early = Result("partial"), None, None, False
+        with closing(Merge[Result | Measured]()) as events:
+            events.add(self._stages(work, terms))
+            async for event in events:
+                if isinstance(event, Measured):
+                    measured = event
+                else:
+                    if measuring and _code(event) != _code(build):
+                        events.drop(measuring)
+                        measured = measuring = None
+                    build = event
+                is_runnable = bool(work.runs) and build.status != "error" and BINARY in build.files
+                final = build.status != "partial" and (not is_runnable or bool(measured and measured.final))
+                yield Evaluation(
+                    build, _with_listings(measured, build) if measured and is_early else measured, final
+                )
+                if final:
+                    return
+                if is_runnable and not measuring and (build.status == "ok" or (may_overlap and _code(build))):
+                    events.add(measuring := self._findings(work, build, terms, comparands))
+                    is_early = build.status == "partial"
+
+    async def _stages(self, work: Workload, terms: Terms) -> AsyncGenerator[Result, None]:
+        await self._health.require(work.inputs.recipe.target)
+        stages = self._builder.stages(
+            work.inputs, work.toolchain, terms.ticket, self._supply, terms.timeouts.build
+        )
+        async with aclosing(stages):
+            async for stage in stages:
+                yield stage
+
+    async def _findings(
+        self, work: Workload, build: Result, terms: Terms, comparands: Callable[[], Awaitable[Comparands]]
+    ) -> AsyncGenerator[Measured, None]:
+        current = Runnable(work.inputs, work.runs, work.data, build.kernels, build.files[BINARY])
+        others = await comparands()
+        for one in filter(None, (current, others.previous, others.reference)):
+            await self._supply((*one.inputs.files.values(), *one.data.values()))
+        findings = self._measurer.measure(work.toolchain, current, others, terms)
+        async with aclosing(findings):
+            async for found in findings:
+                yield found
+
+
+def _with_listings(found: Measured, build: Result) -> Measured:
+    """For a measurement that began before the listings came."""
+
+    def listed(timing: Timing) -> Timing:
+        steps = (replace(step, listing=build.kernels[step.kernel].listing) for step in timing.steps)
+        return replace(timing, steps=tuple(steps))
+
+    timings = {
+        name: {label: listed(one) for label, one in its.items()} for name, its in found.timings.items()
+    }
+    return replace(found, timings=timings)
+
+
+def _code(build: Result) -> object:
+    """What a measurement is of. None until every kernel's machine code is known."""
+    hashes = {name: kernel.code_sha256 for name, kernel in build.kernels.items()}
+    return (build.files.get(BINARY), hashes) if hashes and all(hashes.values()) else None

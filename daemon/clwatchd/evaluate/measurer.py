@@ -1,0 +1,257 @@
+"""Gets one build's launches measured: waits for the device, feeds a worker, and tells of its fate."""
+
+import asyncio
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from clwatch.config.cases import cases
+from clwatch.protocol.errors import ClwatchError, UnavailableError
+from clwatch.protocol.launch import Runs
+from clwatch.protocol.record import Record
+from clwatch.protocol.report import Diagnostic, Kernel
+from clwatch.protocol.settings import Timeouts
+from clwatch.protocol.target import Target
+from clwatchd.dispatch import turns
+from clwatchd.dispatch.device_health import DeviceHealth
+from clwatchd.dispatch.pool import Pool, PoolKey
+from clwatchd.dispatch.process import Died, GaveUp, Silent, Worker, WorkerError
+from clwatchd.dispatch.scheduler import Scheduler, Terms, Ticket
+from clwatchd.evaluate.builder import Lacking, build_job, content
+from clwatchd.jobs import Contender, Interrupt, Measured, RunJob
+from clwatchd.store.blobs import Blobs
+from clwatchd.store.inputs import Inputs
+from clwatchd.toolchains.toolchain import Toolchain
+
+BINARY = "program.bin"
+_STOP_SECONDS = 1.0
+_START_SECONDS = 10.0
+_COMPILE_SECONDS = 60
+_TURN_SECONDS = 120
+
+
+class Runnable(Record):
+    """A build with the launches that were written for it."""
+
+    inputs: Inputs
+    runs: Runs
+    data: dict[str, str]
+    kernels: dict[str, Kernel]
+    binary: str
+
+
+class Comparands(Record):
+    """Finished builds to run beside the one that is evaluated."""
+
+    previous: Runnable | None = None
+    """Timed in turns with it. Their outputs may differ."""
+    reference: Runnable | None = None
+    """Its output is the one that is right."""
+    is_variant: bool = False
+    """Whether a launch that the device cannot run is skipped, and is no error."""
+
+
+@dataclass
+class _Run:
+    toolchain: Toolchain
+    current: Runnable
+    others: Comparands
+    timeouts: Timeouts
+    findings: asyncio.Queue[Measured | None]
+    latest: Measured = Measured(False)  # noqa: RUF009  # frozen
+    has_turn: bool = False
+    worker: Worker | None = None
+    superseded: bool = False
+
+    @property
+    def patience(self) -> float:
+        """A compile within a run gets longer, but not a build's time: others wait for the device meanwhile."""
+        compile_seconds = min(self.timeouts.build, _COMPILE_SECONDS) if self.latest.compiling else 0
+        return max(self.timeouts.run, compile_seconds)
+
+
+class Measurer:
+    """Measures one owner's builds, one at a time on each device."""
+
+    def __init__(
+        self,
+        owner: str,
+        blobs: Blobs,
+        pool: Pool,
+        scheduler: Scheduler,
+        health: DeviceHealth,
+        on_wait: Callable[[], None],
+    ) -> None:
+        self._owner, self._blobs, self._pool = owner, blobs, pool
+        self._scheduler, self._health, self._on_wait = scheduler, health, on_wait
+        self._stopping: set[asyncio.Task[Measured]] = set()
+        self._queues: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.waiting: dict[str, str] = {}
+        """For each device that another holds, in words."""
+
+    async def measure(
+        self, toolchain: Toolchain, current: Runnable, others: Comparands, terms: Terms
+    ) -> AsyncGenerator[Measured, None]:
+        """Each finding as it comes. The last is `final`."""
+        run = _Run(toolchain, current, others, terms.timeouts, asyncio.Queue())
+        task = asyncio.create_task(self._measure(run, terms.ticket))
+        task.add_done_callback(lambda _: run.findings.put_nowait(None))
+        try:
+            while finding := await run.findings.get():
+                yield finding
+            yield task.result()
+        finally:
+            self._supersede(task, run)
+
+    def _supersede(self, task: asyncio.Task[Measured], run: _Run) -> None:
+        """A worker that is asked to stop stays warm; one that is killed takes seconds to replace."""
+        run.superseded = True
+        if run.worker:
+            run.worker.send(Interrupt())
+        grace = _STOP_SECONDS if run.worker else _START_SECONDS if run.has_turn else 0
+        asyncio.get_running_loop().call_later(grace, task.cancel)
+        self._stopping.add(task)
+        task.add_done_callback(self._stopped)
+
+    def _stopped(self, task: asyncio.Task[Measured]) -> None:
+        self._stopping.discard(task)
+        if not task.cancelled():
+            task.exception()  # nobody may be left to hear of it
+
+    async def _measure(self, run: _Run, ticket: Ticket) -> Measured:
+        target = run.current.inputs.recipe.target
+        while True:
+            await self._health.require(target)
+            try:
+                async with (
+                    self._alone_on(target, ticket, run) as disturbed,
+                    self._pool.borrow(PoolKey(self._owner, run.toolchain, "run")) as worker,
+                ):
+                    found = await self._once(run, worker, disturbed)
+            except WorkerError as error:
+                return _fate(run, error)
+            if not found.interrupted or run.superseded:
+                return found
+
+    @contextlib.asynccontextmanager
+    async def _alone_on(self, target: Target, ticket: Ticket, run: _Run) -> AsyncIterator[asyncio.Event]:
+        """The event is set if one of our compiles starts on the same processor."""
+        device = target.device or target.name
+        async with contextlib.AsyncExitStack() as held:
+            disturbed = asyncio.Event()
+            if target.kind == "cpu":
+                disturbed = await held.enter_async_context(self._scheduler.quiet(ticket))
+            await held.enter_async_context(
+                self._queues[device]
+            )  # so that only others' turns count as waiting
+            notice = asyncio.get_running_loop().call_later(1, self._note_wait, target.name, device)
+            try:
+                async with asyncio.timeout(_TURN_SECONDS):
+                    await held.enter_async_context(
+                        turns.turn(device, f"{self._owner} (daemon {os.getpid()})")
+                    )
+            except TimeoutError:
+                raise UnavailableError(
+                    f"{target.name} has been held for {_TURN_SECONDS} s, now by {turns.holder(device)}"
+                ) from None
+            finally:
+                notice.cancel()
+                if self.waiting.pop(device, None):
+                    self._on_wait()
+            run.has_turn = True
+            held.callback(setattr, run, "has_turn", False)
+            yield disturbed
+
+    def _note_wait(self, name: str, device: str) -> None:
+        self.waiting[device] = (
+            f"waiting for {name}, on which {turns.holder(device) or 'another'} is measuring"
+        )
+        self._on_wait()
+
+    async def _once(self, run: _Run, worker: Worker, disturbed: asyncio.Event) -> Measured:
+        if disturbed.is_set() or run.superseded:
+            return Measured(True, interrupted=True)
+        worker.send(_order(run.current, run.others, self._blobs, worker))
+        worker.warm, run.worker, run.latest = True, worker, Measured(False)
+
+        async def interrupt() -> None:
+            await disturbed.wait()
+            worker.send(Interrupt())
+
+        interrupter = asyncio.create_task(interrupt())
+        try:
+            while not (found := await worker.receive(Measured, run.patience)).final:
+                if found.timings != run.latest.timings and not disturbed.is_set():
+                    run.findings.put_nowait(found)
+                run.latest = found
+        except (WorkerError, asyncio.CancelledError):
+            self._health.suspect(run.current.inputs.recipe.target, run.toolchain)
+            raise
+        finally:
+            interrupter.cancel()
+            run.worker = None
+        if found.spoiled:
+            worker.kill()
+        return replace(found, interrupted=found.interrupted or disturbed.is_set())
+
+
+def _order(job: Runnable, others: Comparands, blobs: Blobs, worker: Worker) -> RunJob:
+    def contender(build: Runnable, source: Runnable) -> Contender:
+        """`source` tells the types of the arguments, which edited assembly may not."""
+        kernels = {}
+        for name, kernel in build.kernels.items():
+            arguments = kernel.arguments or source.kernels.get(name, kernel).arguments
+            kernels[name] = replace(kernel, timings={}, arguments=arguments)
+        has_same_files = source.inputs.files.items() <= job.inputs.files.items()
+        return Contender(
+            content(BINARY, build.binary, blobs),
+            kernels,
+            build.inputs.recipe.defines,
+            runs=build.runs if build.runs != job.runs else None,
+            data={
+                name: content(name, sha, blobs)
+                for name, sha in build.data.items()
+                if job.data.get(name) != sha
+            },
+            source=None if has_same_files else build_job(source.inputs, blobs, None),
+        )
+
+    def if_intact(build: Runnable | None) -> Contender | None:
+        with contextlib.suppress(Lacking):
+            return contender(build, build) if build else None
+        return None
+
+    original = others.previous if others.previous and _is_source(others.previous) else None
+    current = contender(job, original if original and not _is_source(job) else job)
+    previous, reference = if_intact(others.previous), if_intact(others.reference)
+    data = {name: content(name, sha, blobs) for name, sha in job.data.items()}
+    own = build_job(job.inputs, blobs, worker)
+    return RunJob(
+        own.recipe, own.tree, job.runs, data, current, previous, reference, variant=others.is_variant
+    )
+
+
+def _is_source(build: Runnable) -> bool:
+    return build.inputs.recipe.language in ("opencl", "clcpp")
+
+
+def _fate(run: _Run, error: WorkerError) -> Measured:
+    """What was measured before the worker was lost, and why the rest was not."""
+    subject = run.latest.running or "the run"
+    if isinstance(error, Died) and error.killed:
+        raise ClwatchError(f"{subject} {error}")
+    if run.latest.compiling:  # a first launch may have begun, and crashed, before the worker could say so
+        subject = f"the compile for {subject}" if isinstance(error, Silent) else f"{subject}, or its compile,"
+    message = str(error) if isinstance(error, GaveUp) else f"{subject} {error}"
+    if isinstance(error, Silent):
+        doubt = "" if run.latest.compiling else " Is there an endless loop?"
+        message += f" and was stopped.{doubt} If it needs longer, raise `timeouts.run`"
+    elif isinstance(error, Died):
+        message += ". Does it reach outside its buffers?"
+    kernel = next((case.kernel for case in cases(run.current.runs) if case.title == run.latest.running), None)
+    fault = Diagnostic(run.current.inputs.recipe.sources[-1], None, None, "error", message, kernel=kernel)
+    return replace(run.latest, final=True, spoiled=True, diagnostics=(*run.latest.diagnostics, fault))

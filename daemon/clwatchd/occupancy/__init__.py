@@ -1,0 +1,1 @@
+"""How many waves a chip can hold. Pure, and used by both the daemon and its workers."""

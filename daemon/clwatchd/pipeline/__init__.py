@@ -1,0 +1,1 @@
+"""From a snapshot to reports: the plan, and each result's stages."""

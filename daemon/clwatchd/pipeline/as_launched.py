@@ -1,0 +1,166 @@
+"""A build's occupancy as its configured launches would have it.
+
+This runs on the event loop for every stage of every build. It works from the cached figures alone, so an
+edit to a launch compiles nothing.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from clwatch.config.cases import Case, MisfitError, Names, cases, names_of, positive, shape
+from clwatch.languages import cltypes
+from clwatch.protocol import analysis
+from clwatch.protocol.analysis import Curve, Occupancy
+from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.launch import Amount, Data, Runs, Step
+from clwatch.protocol.record import Record
+from clwatch.protocol.report import Argument, Kernel
+from clwatchd.jobs import Recipe
+from clwatchd.occupancy.model import curve, occupancy
+from clwatchd.store.blobs import Blobs
+from clwatchd.store.cache import Result
+from clwatchd.worker.analysis.typedefs import builtin_bytes
+
+
+class _Use(Record):
+    """One step that launches a kernel."""
+
+    case: Case
+    step: Step
+    names: Names
+
+
+class _Launched(Record):
+    case: Case
+    occupancy: Occupancy
+    local_arguments: int
+    """In bytes, of those whose size is known."""
+
+
+def as_launched(
+    result: Result, recipe: Recipe, launches: Runs, blobs: Blobs, original: dict[str, Kernel] | None = None
+) -> Result:
+    """`original` has the kernels that edited assembly came from, since it may not describe its arguments."""
+    if not launches or not any(kernel.occupancy for kernel in result.kernels.values()):
+        return result
+    kernels, curves = dict(result.kernels), {}
+    for name, uses in _uses(launches, recipe).items():
+        kernel = kernels.get(name)
+        if not (kernel and kernel.occupancy and kernel.processor):
+            continue
+        if original and name in original and recipe.language not in ("opencl", "clcpp"):
+            kernel = _described(kernel, original[name])
+        if worst := _lowest([one for use in uses if (one := _launched(kernel, use, launches))]):
+            found = worst.occupancy
+            kernels[name] = replace(kernels[name], occupancy=found)
+            steps = curve(kernel.processor or "", kernel, found.work_group, worst.local_arguments)
+            curves[name] = steps if found.waves else None
+    files = result.files
+    if curves and analysis.FILE in files:
+        if (text := blobs.get(files[analysis.FILE])) is None:
+            raise ClwatchError(f"the daemon has lost {analysis.FILE}")  # the next attempt builds it again
+        files = files | {analysis.FILE: blobs.put(_amended(text, kernels, curves))}
+    return replace(result, kernels=kernels, files=files)
+
+
+def _uses(launches: Runs, recipe: Recipe) -> dict[str, list[_Use]]:
+    """By kernel. Steps that only prepare buffers count for a kernel that has no others."""
+    timed: dict[str, list[_Use]] = {}
+    preparing: dict[str, list[_Use]] = {}
+    for case in cases(launches):
+        names = {"on_cpu": 0, **names_of(launches, case, recipe.defines)}  # only a GPU has an occupancy
+        for uses, steps in ((timed, case.steps), (preparing, case.entry.prepare)):
+            for step in steps:
+                uses.setdefault(step.kernel, []).append(_Use(case, step, names))
+    return preparing | timed
+
+
+def _described(kernel: Kernel, original: Kernel) -> Kernel:
+    arguments = kernel.arguments or original.arguments
+    sizes = original.local_element_bytes if arguments == original.arguments else None
+    return replace(kernel, arguments=arguments, local_element_bytes=kernel.local_element_bytes or sizes)
+
+
+def _launched(kernel: Kernel, use: _Use, launches: Runs) -> _Launched | None:
+    """None where the model does not apply. The compiler's figure then stays, with what it assumes."""
+    step, required = use.step, kernel.required_work_group
+    local = required if step.local is None else _size(step.local, use.names)
+    if step.local and len(step.local) != len(step.global_size):
+        local = None  # a mistake, such as a list of sizes without its inner brackets
+    names = {**_axes("local", local), **use.names}
+    names = {**_axes("global", _size(step.global_size, names)), **names}
+    sizes = [
+        _local_bytes(kernel, argument, launches.argument(step, argument.name), names)
+        for argument in kernel.arguments or ()
+        if argument.address_space == "local"
+    ]
+    known = sum(filter(None, sizes))
+    found = occupancy(kernel.processor or "", kernel, math.prod(local) if local else None, known)
+    if not (found and found.work_group):
+        return None
+    if local and required and local != required:
+        reason = f"local is {shape(local)}, but the kernel requires {shape(required)}"
+        found = Occupancy(0, found.max_waves, found.work_group, ("work_group",), reason, ())
+    elif None in sizes or kernel.arguments is None:
+        found = replace(found, assumed=(*(found.assumed or ()), "local_arguments"))
+    return _Launched(use.case, replace(found, launch=use.case.label), known)
+
+
+def _size(amounts: Sequence[Amount], names: Names) -> tuple[int, ...] | None:
+    """In three dimensions. None if it depends on the device, or is a mistake that running it will report."""
+    with suppress(MisfitError):
+        return (*(positive(amount, names, "size") for amount in amounts), 1, 1)[:3]
+    return None
+
+
+def _axes(name: str, size: tuple[int, ...] | None) -> dict[str, int]:
+    return {f"{name}_{axis}": side for axis, side in zip("xyz", size or (), strict=False)}
+
+
+def _local_bytes(kernel: Kernel, argument: Argument, value: object, names: Names) -> int | None:
+    if not isinstance(value, Data) or value.count is None:
+        return None
+    element = builtin_bytes(value.type or cltypes.element(argument))
+    if not element and value.type in (None, cltypes.element(argument)):
+        element = (kernel.local_element_bytes or {}).get(argument.name)
+    count = _size([value.count], names)
+    return count[0] * element if count and element else None
+
+
+def _lowest(launched: list[_Launched]) -> _Launched | None:
+    """It assumes whatever any of them does, since a launch of unknown size may be lower still."""
+    if not (counted := list(_not_skipped(launched))):
+        return None
+    worst = min(counted, key=lambda one: one.occupancy.waves)
+    doubtful = counted if worst.occupancy.waves else [worst]
+    assumed = tuple(dict.fromkeys(name for one in doubtful for name in one.occupancy.assumed or ()))
+    count = len({one.case.title for one in counted})
+    return replace(worst, occupancy=replace(worst.occupancy, assumed=assumed, launches=count))
+
+
+def _not_skipped(launched: list[_Launched]) -> Iterator[_Launched]:
+    """Timing skips those of a list of local sizes that do not fit, so they count only if none does."""
+    fitting = {one.case.entry.name for one in launched if one.case.listed and one.occupancy.waves}
+    for one in launched:
+        if one.occupancy.waves or not (one.case.listed and one.case.entry.name in fitting):
+            yield one
+
+
+def _amended(text: bytes, kernels: dict[str, Kernel], curves: dict[str, Curve | None]) -> bytes:
+    """`analysis.json` with these kernels' occupancy and curve. Its long columns are copied, not decoded."""
+
+    def fields(table: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
+        return msgspec.json.decode(table, type=dict[str, msgspec.Raw])
+
+    whole = fields(text)
+    analysed: dict[str, object] = {
+        name: {**fields(raw), "occupancy": kernels[name].occupancy, "curve": curves[name]}
+        if name in curves
+        else raw
+        for name, raw in fields(whole["kernels"]).items()
+    }
+    return msgspec.json.encode({**whole, "kernels": analysed}) + b"\n"

@@ -1,0 +1,109 @@
+"""From a snapshot to jobs. Pure."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from clwatch.config.variants import variants
+from clwatch.protocol import settings
+from clwatch.protocol.errors import UsageError
+from clwatch.protocol.launch import Runs
+from clwatch.protocol.record import Record
+from clwatch.protocol.report import Slot
+from clwatch.protocol.snapshot import Original, Snapshot
+from clwatch.protocol.target import Target
+from clwatchd.dispatch.catalog import Offer
+from clwatchd.evaluate.evaluator import Workload
+from clwatchd.jobs import Recipe
+from clwatchd.store.inputs import Inputs
+
+
+class Baseline(Record):
+    """What to compare with in place of the previous build, with the settings and launches that it had."""
+
+    name: str
+    work: Workload | None
+    lacking: str = ""
+    """Why there is no `work`."""
+
+
+class Job(Record):
+    slot: Slot
+    variant: dict[str, str]
+    work: Workload
+    baseline: Baseline | None = None
+    is_aside: bool = False
+    """Whether its command shows no changes since the previous build, which so stays the previous one."""
+
+
+def wanted_targets(snapshot: Snapshot, program: str) -> tuple[str, ...]:
+    tables = settings.program_tables(snapshot.config, program)
+    return settings.target_names(snapshot.config, snapshot.request, tables)
+
+
+def loads_on(written_for: str, device: Target) -> bool:
+    """Whether a live device can load what was written for an offline target. Any NVIDIA GPU tries PTX."""
+    if written_for.startswith("sm_"):
+        return device.live and device.vendor == "nvidia"
+    return (
+        device.live and device.vendor == "amd" and written_for.removesuffix("-wave64") in device.description
+    )
+
+
+def jobs(snapshot: Snapshot, name: str, offer: Offer, *, may_run: bool) -> list[Job]:
+    """One program's jobs for one target."""
+    program = snapshot.programs[name]
+    if program.original:
+        return [_edited(snapshot, name, program.original, offer, may_run)]
+    own = list(_variant_jobs(snapshot, name, offer, may_run))
+    if not (old := snapshot.baseline):
+        return own
+    ref, found = snapshot.request.baseline or "", {}
+    lacking = f"{ref} has no such {'variant' if name in old.programs else 'program'}"
+    if not old.scanned:
+        lacking = f"at {ref}: {'; '.join(problem.message for problem in old.problems)}"
+    elif name in old.programs:
+        # Data that git does not hold, such as a generated file, is the same on both sides.
+        old = replace(old, data=snapshot.data | old.data)
+        try:
+            found = {job.slot: job.work for job in _variant_jobs(old, name, offer, may_run)}
+        except UsageError as error:
+            lacking = f"at {ref}: {error}"
+    return [replace(job, baseline=Baseline(ref, found.get(job.slot), lacking), is_aside=True) for job in own]
+
+
+def _edited(snapshot: Snapshot, name: str, original: Original, offer: Offer, may_run: bool) -> Job:
+    """Built and launched as its original is, unless it has launches of its own."""
+    request = replace(snapshot.request, flags=original.flags)
+    was = replace(snapshot, programs={original.name: original.program}, request=request)
+    model = next(_variant_jobs(was, original.name, offer, may_run)).work
+    if launches := settings.runs_for(settings.program_tables(snapshot.config, name)):
+        model = _launched(model, launches, snapshot, may_run)
+    language = snapshot.programs[name].language
+    recipe = replace(model.inputs.recipe, language=language, sources=(name,), open_ended=False)
+    work = replace(model, inputs=Inputs(recipe, snapshot.root, {name: snapshot.files[name]}))
+    return Job(Slot.of(name, offer.name, {}), {}, work, Baseline(original.name, model))
+
+
+def _variant_jobs(snapshot: Snapshot, name: str, offer: Offer, may_run: bool) -> Iterator[Job]:
+    program, target = snapshot.programs[name], offer.target
+    tables = settings.program_tables(snapshot.config, name)
+    labels = (offer.name, target.vendor, *target.aliases)
+    flags = settings.flags_for(snapshot.config, snapshot.request, tables, labels)
+    folders = settings.search_path(program.sources, flags)
+    files = snapshot.files if program.open_ended else {path: snapshot.files[path] for path in program.reads}
+    recipe = Recipe(target, program.language, program.sources, {}, flags.options, folders, program.open_ended)
+    work = Workload(offer.toolchain, Inputs(recipe, snapshot.root, files))
+    work = _launched(work, settings.runs_for(tables), snapshot, may_run)
+    for defines in variants(name, flags):
+        own = replace(work, inputs=replace(work.inputs, recipe=replace(recipe, defines=defines)))
+        variant = {define: defines[define] for define in flags.varied}
+        yield Job(Slot.of(name, offer.name, variant), variant, own, is_aside=snapshot.request.aside)
+
+
+def _launched(work: Workload, launches: Runs, snapshot: Snapshot, may_run: bool) -> Workload:
+    request, runs = snapshot.request, Runs()
+    if may_run and request.run and work.inputs.recipe.target.live:
+        runs = launches.only(request.kernels) if request.kernels else launches
+    data = {path: snapshot.data[path] for path in runs.data_files() if path in snapshot.data}
+    return replace(work, launches=launches, runs=runs, data=data)

@@ -1,0 +1,262 @@
+"""The state of one project for one source of snapshots: a watched folder, or one client's connection."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from clwatch.protocol import delta, limits
+from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
+from clwatch.protocol.messages import ProjectState
+from clwatch.protocol.report import Report, Slot
+from clwatch.protocol.settings import Timeouts
+from clwatch.protocol.snapshot import Problem, Snapshot
+from clwatchd.config import DaemonConfig
+from clwatchd.dispatch.catalog import Catalog, Offer
+from clwatchd.evaluate.evaluator import Evaluator
+from clwatchd.pipeline import plan
+from clwatchd.pipeline.previous import Admits, Previous
+from clwatchd.pipeline.save import Save
+from clwatchd.pipeline.slots import Variants
+from clwatchd.store.store import Store
+from clwatchd.toolchains.toolchain import Toolchain
+
+log = logging.getLogger(__name__)
+
+Listener = Callable[["Project", Slot | None], None]
+"""Told of each new report, and with None of any other change."""
+
+_TURN_SECONDS = 0.002  # planning a large project must not hold up the event loop
+_JOBS_PER_TURN = 16
+_RETRY_SECONDS = 30
+
+
+class Project:
+    def __init__(
+        self,
+        owner: str,
+        store: Store,
+        evaluator: Evaluator,
+        catalog: Catalog,
+        config: Callable[[], DaemonConfig],
+        first: Snapshot,
+        admits: Admits | None,
+    ) -> None:
+        self.owner, self.store = owner, store
+        self._evaluator, self._catalog, self._config = evaluator, catalog, config
+        self._new_previous = partial(Previous, store.history, admits)
+        self.snapshot = first
+        self.reports: dict[Slot, Report] = {}
+        self.listeners: set[Listener] = set()
+        self.toolchains: set[Toolchain] = set()
+        self.slots: tuple[Slot, ...] | None = None
+        """A new object whenever it changes. None while there is doubt."""
+        self._revision = 0
+        self._planned: Snapshot | None = None
+        self._must_replan = False
+        self._planning: asyncio.Task[None] | None = None
+        self._programs: dict[str, dict[str, Variants]] = {}
+        """By program, then by target."""
+        self._jobs = 0
+        self._pending: set[Slot] = set()
+        self._offers: dict[str, list[Offer] | Problem] = {}
+        self._faults: dict[str, list[Problem]] = {}
+        self._retry: asyncio.TimerHandle | None = None
+
+    def update(self, snapshot: Snapshot, revision: int | None = None) -> None:
+        self.snapshot, self._revision = snapshot, self._revision + 1 if revision is None else revision
+        self._plan_soon()
+
+    def replan(self) -> None:
+        """The daemon's settings or toolchains have changed."""
+        self._must_replan = True
+        self._offers.clear()
+        self._plan_soon()
+
+    def repair(self, blob: str) -> None:
+        """A published blob turned out to be lost or damaged."""
+        for slot, report in self.reports.items():
+            if blob in report.files.values() and slot not in self._pending:
+                self._pending.add(slot)
+                self._programs[slot.program][slot.target].restart(slot)
+        self.tell(None)
+
+    def state(self) -> ProjectState:
+        planning = self._planning is not None
+        waiting = self._evaluator.waiting if self._pending else ""
+        problems = (*self.snapshot.problems, *(fault for faults in self._faults.values() for fault in faults))
+        return ProjectState(
+            self.snapshot.root,
+            self.snapshot.name,
+            self._revision,
+            jobs=self._jobs,
+            done=self._jobs - len(self._pending),
+            settled=not planning and not self._pending,
+            activity=self._catalog.activity if planning else waiting,
+            problems=() if planning else tuple(dict.fromkeys(problems))[: limits.DIAGNOSTICS],
+        )
+
+    def blobs(self) -> Iterator[str]:
+        """All that must stay in the store while this is published."""
+        yield from self.snapshot.blobs()
+        for report in self.reports.values():
+            yield from report.files.values()
+        for targets in self._programs.values():
+            for variants in targets.values():
+                yield from variants.blobs()
+
+    def tell(self, slot: Slot | None) -> None:
+        for listener in self.listeners:
+            listener(self, slot)
+
+    def close(self) -> None:
+        for pending in (self._planning, self._retry):
+            if pending:
+                pending.cancel()
+        self.listeners.clear()
+        for program in list(self._programs):
+            self._assign(program, {}, self._save(self.snapshot))
+
+    def _plan_soon(self) -> None:
+        self._planning = self._planning or asyncio.create_task(self._plan_latest())
+
+    async def _plan_latest(self) -> None:
+        """Snapshots that come meanwhile are skipped, but for the last."""
+        snapshot = None
+        while snapshot is not self.snapshot or self._must_replan:
+            snapshot = self.snapshot
+            before = None if self._must_replan else self._planned
+            self._planned, self._must_replan = before, False
+            if snapshot.scanned:
+                self._planned = None  # a plan that ends in an exception leaves any program in doubt
+                try:
+                    await self._plan(before, snapshot)
+                    self._planned = snapshot
+                except Exception as error:  # a fault of ours must not leave the client waiting
+                    log.exception("planning %s", snapshot.root)
+                    self._faults[""] = [Problem(f"internal error: {error!r}", 3)]
+        self._planning = None
+        if snapshot.problems or self._faults:
+            self.slots = None
+        elif self.slots is None:
+            self.slots = tuple(slot for program in self._programs for slot in self._slots_of(program))
+        if self._retry:
+            self._retry.cancel()
+        if any(fault.exit_code == 3 for faults in self._faults.values() for fault in faults):
+            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._plan_soon)
+        self._progressed(None)
+
+    async def _plan(self, before: Snapshot | None, snapshot: Snapshot) -> None:
+        save = self._save(snapshot)
+        affected = _affected(before, snapshot) | dict.fromkeys(self._faults.keys() & snapshot.programs.keys())
+        self._faults.clear()
+        self._offers = {name: found for name, found in self._offers.items() if not isinstance(found, Problem)}
+        if not before or before.programs is not snapshot.programs:
+            for program in self._programs.keys() - snapshot.programs.keys():
+                self._assign(program, {}, save)
+        turn_ends, started = time.monotonic() + _TURN_SECONDS, 0
+        for program in affected:
+            started += self._assign(program, await self._jobs_of(snapshot, program), save)
+            if started >= _JOBS_PER_TURN or time.monotonic() > turn_ends:
+                await asyncio.sleep(0)
+                turn_ends, started = time.monotonic() + _TURN_SECONDS, 0
+
+    def _save(self, snapshot: Snapshot) -> Save:
+        config, asked = self._config(), snapshot.config.timeouts
+        most = config.limits
+        terms = self._evaluator.terms(
+            Timeouts(min(asked.build, most.build_seconds), min(asked.run, most.run_seconds))
+        )
+        return Save(config.name, snapshot.name, snapshot.commit, terms, self._evaluator, self.store.blobs)
+
+    async def _jobs_of(self, snapshot: Snapshot, program: str) -> dict[str, list[plan.Job]]:
+        """By target."""
+        jobs: dict[str, list[plan.Job]] = {}
+        room = limits.PROJECT_JOBS - self._jobs + len(self._slots_of(program))
+        try:
+            for offer in await self._offers_for(snapshot, program):
+                jobs[offer.name] = plan.jobs(snapshot, program, offer, may_run=self._config().run)
+                self.toolchains.add(offer.toolchain)
+                if (room := room - len(jobs[offer.name])) < 0:
+                    jobs.clear()
+                    raise UsageError(
+                        f"{snapshot.root} makes more builds than the limit of {limits.PROJECT_JOBS}"
+                    )
+        except UsageError as error:
+            self._faults.setdefault(program, []).append(Problem.of(error))
+        return jobs
+
+    async def _offers_for(self, snapshot: Snapshot, program: str) -> list[Offer]:
+        """Offline targets first, as they answer soonest."""
+        found = [await self._resolve(name) for name in plan.wanted_targets(snapshot, program)]
+        if written_for := snapshot.programs[program].target:
+            asked = (offer for offers in found if not isinstance(offers, Problem) for offer in offers)
+            devices = [offer for offer in asked if plan.loads_on(written_for, offer.target)]
+            own = await self._resolve(written_for)
+            found = [devices] if devices and isinstance(own, Problem) else [own, devices]
+        if faults := [problem for problem in found if isinstance(problem, Problem)]:
+            self._faults[program] = faults
+        usable = {
+            offer.name: offer for offers in found if not isinstance(offers, Problem) for offer in offers
+        }
+        return sorted(usable.values(), key=lambda offer: offer.target.live)
+
+    async def _resolve(self, name: str) -> list[Offer] | Problem:
+        found = self._offers.get(name)
+        if found is None:
+            try:
+                found = await self._catalog.resolve(name)
+            except (ClwatchError, OSError) as error:
+                found = Problem.of(error if isinstance(error, ClwatchError) else UnavailableError(error))
+            self._offers[name] = found
+        return found
+
+    def _slots_of(self, program: str) -> list[Slot]:
+        return [slot for variants in self._programs.get(program, {}).values() for slot in variants]
+
+    def _assign(self, program: str, jobs: dict[str, list[plan.Job]], save: Save) -> int:
+        """Gives how many of the jobs start anew."""
+        before, old = self._slots_of(program), self._programs.pop(program, {})
+        targets = old | {
+            name: Variants(self._new_previous, self._publish) for name in jobs if name not in old
+        }
+        started = [slot for name, its in targets.items() for slot in its.update(jobs.get(name, ()), save)]
+        if jobs:
+            self._programs[program] = {name: targets[name] for name in jobs}
+        after = set(self._slots_of(program))
+        for slot in set(before) - after:
+            self.reports.pop(slot, None)
+            self._pending.discard(slot)
+        if set(before) != after:
+            self.slots = None
+        self._pending.update(started)
+        self._jobs += len(after) - len(before)
+        return len(started)
+
+    def _publish(self, report: Report) -> None:
+        self.reports[slot := report.slot] = report
+        if report.status == "partial":
+            self._pending.add(slot)
+        else:
+            self._pending.discard(slot)
+        self._progressed(slot)
+
+    def _progressed(self, slot: Slot | None) -> None:
+        self.tell(slot)
+        if not self._planning and not self._pending:
+            for toolchain in self.toolchains:
+                self._evaluator.keep_warm(toolchain)
+
+
+def _affected(before: Snapshot | None, after: Snapshot) -> dict[str, None]:
+    """The programs whose jobs may differ, those whose own source was saved first."""
+    general = ("name", "request", "config", "data", "baseline")
+    if not before or any(getattr(before, field) != getattr(after, field) for field in general):
+        return dict.fromkeys(after.programs)
+    files = {*delta.changed(before.files, after.files), *delta.removed(before.files, after.files)}
+    touched = delta.changed(before.programs, after.programs)
+    for name, program in after.programs.items():
+        if not files.isdisjoint(program.reads) or (files and program.open_ended):
+            touched[name] = program
+    return dict.fromkeys(sorted(touched, key=lambda name: files.isdisjoint(touched[name].sources)))

@@ -1,0 +1,160 @@
+"""One result's stages in one save, in order: find the base, build, compare, measure, remember."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from clwatch.protocol import limits
+from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.record import Record
+from clwatch.protocol.report import Report
+from clwatchd.dispatch.scheduler import Terms
+from clwatchd.evaluate.builder import Lacking, failure
+from clwatchd.evaluate.evaluator import Evaluator, Workload
+from clwatchd.evaluate.measurer import BINARY, Comparands, Runnable
+from clwatchd.pipeline import reports
+from clwatchd.pipeline.as_launched import as_launched
+from clwatchd.pipeline.plan import Job
+from clwatchd.pipeline.previous import Previous
+from clwatchd.store.blobs import Blobs
+from clwatchd.store.cache import Result
+from clwatchd.store.history import SavedBuild
+
+_DIFF_IN_THREAD_BYTES = limits.MIB // 16
+
+
+class Save(Record):
+    """What the jobs of one snapshot share."""
+
+    host: str
+    project: str
+    commit: str | None
+    terms: Terms
+    evaluator: Evaluator
+    blobs: Blobs
+
+
+class Stage(Record):
+    report: Report
+    read: tuple[str, ...] | None = None
+    """In the last stage, the files that this build and its baseline opened, if that is known."""
+    ran: Runnable | None = None
+    """In the last stage, the build, if its launches ran to their end."""
+
+
+async def stages(
+    job: Job, save: Save, previous: Previous, reference: Callable[[], Awaitable[Runnable | None]]
+) -> AsyncGenerator[Stage, None]:
+    """Every report but the last is `partial`. Raises what `Evaluator` raises."""
+    base = await _base(job, save, previous)
+
+    async def comparands() -> Comparands:
+        return Comparands(base.runnable, await reference(), bool(job.variant))
+
+    def shown(report: Report) -> Stage:
+        return Stage(_with_stale(replace(report, status="partial"), previous, save.blobs))
+
+    build = None
+    async with aclosing(save.evaluator.evaluate(job.work, save.terms, comparands)) as evaluations:
+        async for evaluation in evaluations:
+            if evaluation.build is not build:
+                build = evaluation.build
+                built = reports.compared(_report(job, save, job.work, build, base.report), job, base)
+                if build.status == "ok":
+                    listings = reports.changed_listings(built, base.report, previous.good)
+                    if reports.size(listings, save.blobs) < _DIFF_IN_THREAD_BYTES:
+                        diffs = reports.diffs(listings, save.blobs)
+                    else:
+                        yield shown(reports.measured(built, evaluation.measured, save.blobs))
+                        diffs = await asyncio.to_thread(reports.diffs, listings, save.blobs)
+                    built = replace(built, files=built.files | diffs)
+            report = reports.measured(built, evaluation.measured, save.blobs)
+            if not evaluation.final:
+                yield shown(report)
+
+    assert build
+    published, ran = _with_stale(report, previous, save.blobs), None
+    if build.status == "ok":
+        work = job.work
+        saved = SavedBuild(
+            report,
+            replace(work.inputs, files=work.inputs.relevant(build.read)),
+            work.runs,
+            work.data,
+            aside=job.is_aside,
+            narrowed=bool(work.runs) and work.runs != work.launches,
+            crashed=report.status == "error" and bool(evaluation.measured and evaluation.measured.spoiled),
+        )
+        previous.follow(saved, save.commit)
+        ran = _runnable(saved) if saved.timed else None
+    yield Stage(published, None if build.read is None or base.read is None else build.read + base.read, ran)
+
+
+def failed(job: Job, save: Save, previous: Previous, message: str, *, unavailable: bool) -> Report:
+    """For trouble that kept `stages` from its end. `unavailable` blames the host, with another exit code."""
+    result = failure(job.work.inputs, message)
+    if unavailable:
+        result = replace(result, diagnostics=(replace(result.diagnostics[0], code="unavailable"),))
+    return _with_stale(_report(job, save, job.work, result), previous, save.blobs)
+
+
+async def _base(job: Job, save: Save, previous: Previous) -> reports.Against:
+    """The one build that figures, diffs, times and outputs are all compared with."""
+    saved = previous.base(job)
+    if baseline := job.baseline:
+        if not baseline.work:
+            return reports.Against(baseline.name, lacking=baseline.lacking)
+        return await _rebuilt(job, save, baseline.name, baseline.work)
+    if not saved:
+        return reports.Against("")
+    name, target = (
+        f"revision {saved.revision}" if saved.revision else "the last save",
+        job.work.inputs.recipe.target,
+    )
+    is_run = saved.timed and bool(job.work.runs)
+    if is_run and saved.inputs.recipe.target.identity != target.identity:
+        # Another driver's binary may not load, and its time would say nothing of the edit.
+        inputs = replace(saved.inputs, recipe=replace(saved.inputs.recipe, target=target))
+        work = replace(job.work, inputs=inputs, runs=saved.runs, data=saved.data, launches=saved.runs)
+        with contextlib.suppress(Lacking):
+            if (rebuilt := await _rebuilt(job, save, name, work)).report:
+                return replace(rebuilt, revision=saved.revision, read=())
+        is_run = False
+    runnable = _runnable(saved) if is_run else None
+    return reports.Against(name, saved.revision, saved.report, saved.inputs.recipe, runnable)
+
+
+async def _rebuilt(job: Job, save: Save, name: str, work: Workload) -> reports.Against:
+    try:
+        build = await save.evaluator.build(work, save.terms)
+    except ClwatchError as error:
+        if isinstance(error, Lacking) or job.work.inputs.recipe.language in ("opencl", "clcpp"):
+            raise
+        # Edited PTX assembles on a machine that lacks the front end for its original.
+        build = failure(work.inputs, str(error))
+    if build.status != "ok":
+        reason = next((one.message for one in build.diagnostics if one.severity == "error"), "")
+        return reports.Against(name, lacking=f"it does not build at {name}: {reason}", read=build.read)
+    report = _report(job, save, work, build)
+    runnable = _runnable(SavedBuild(report, work.inputs, work.runs, work.data))
+    return reports.Against(name, None, report, work.inputs.recipe, runnable, read=build.read)
+
+
+def _report(job: Job, save: Save, work: Workload, build: Result, base: Report | None = None) -> Report:
+    build = as_launched(build, work.inputs.recipe, work.launches, save.blobs, base.kernels if base else None)
+    return reports.built(job, work.inputs, build, save.host, save.project)
+
+
+def _with_stale(report: Report, previous: Previous, blobs: Blobs) -> Report:
+    try:
+        return reports.with_stale(report, previous.good.report if previous.good else None, blobs)
+    except OSError:  # on a full disk, the news matters more than the old listings
+        return report
+
+
+def _runnable(build: SavedBuild) -> Runnable | None:
+    binary = build.report.files.get(BINARY)
+    return Runnable(build.inputs, build.runs, build.data, build.report.kernels, binary) if binary else None

@@ -1,0 +1,1 @@
+"""Finds and fetches compilers and drivers. Loads none."""

@@ -1,0 +1,1 @@
+"""All that runs only in a confined child process."""

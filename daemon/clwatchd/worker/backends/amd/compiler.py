@@ -1,0 +1,135 @@
+"""A loaded comgr: its targets, and which way each unit goes through it."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from clwatch.protocol.errors import UnavailableError
+from clwatch.protocol.target import Target
+from clwatchd.toolchains.toolchain import Toolchain
+from clwatchd.worker.backends.amd import chips, edited, ir, source
+from clwatchd.worker.backends.amd.comgr import Action, Comgr
+from clwatchd.worker.backends.amd.declarations import Declarations
+from clwatchd.worker.backends.amd.elf import CodeObjectError
+from clwatchd.worker.backends.amd.isolation import isolated
+from clwatchd.worker.backends.amd.library import Libraries
+from clwatchd.worker.backends.amd.options import Options, translate
+from clwatchd.worker.backends.amd.steps import Refused, Steps
+from clwatchd.worker.backends.interface import Build, Unit, file_identity
+
+_SAMPLE = b"""kernel void k(global float *x) {
+    for (size_t i = get_global_id(0); i < 1000; i += get_global_size(0))
+        x[i] = clamp(sin(x[i]) * cos(x[i]), 0.f, pow(x[i], 2.5f));
+}"""
+
+
+class AmdCompiler:
+    def __init__(self, toolchain: Toolchain, scratch: Path, *, shortcuts: bool = True) -> None:
+        """Without `shortcuts`, it is the slow reference that they are checked against."""
+        # These would add options, keep files or a cache, or send the log elsewhere.
+        for name in [name for name in os.environ if name.startswith("AMD_COMGR_")]:
+            del os.environ[name]
+        os.environ["AMD_COMGR_CACHE"] = "0"
+        self._scratch = scratch
+        self._comgr = Comgr(toolchain.location)
+        # A generic processor is a family, which no driver compiles source for.
+        names = [name for name in self._comgr.processors() if not name.endswith("-generic")]
+        self._chips = [chip for name in names if (chip := chips.chip(name))]
+        probe = self._comgr.run(Action.COMPILE, "gfx900", "probe.cl", b"", ["-S"])
+        clang = re.search(rb"clang version ((\d+)[\w.]*)", probe.output or b"")
+        if not clang:
+            raise UnavailableError(f"{toolchain.location} cannot compile an empty program: {probe.log}")
+        self._declarations = Declarations(Path(toolchain.location), int(clang[2]), scratch)
+        origin = "conda-forge's build" if toolchain.origin == "embedded" else toolchain.location
+        major, minor = self._comgr.version
+        self._name = f"AMD comgr {major}.{minor} with clang {clang[1].decode()} ({origin})"
+        self._identity = f"{self._name} {file_identity(toolchain.location, self._declarations.base)}"
+        self._libraries: Libraries | None = Libraries(self._comgr, scratch)
+        if not shortcuts:
+            self._libraries, self._declarations.on_first_use = None, self._declarations.in_full
+        elif toolchain.origin != "embedded":
+            self._try_out(toolchain.location)
+
+    def targets(self) -> list[Target]:
+        return [
+            self._target(chip, suffix)
+            for chip in self._chips
+            for suffix in (("", chips.WAVE64) if chip.has_wave32 else ("",))
+        ]
+
+    def warm(self) -> None:
+        self._sample()
+
+    def build(self, unit: Unit) -> Iterator[Build]:
+        chip = chips.chip(unit.target.name)
+        assert chip, "the target is one of ours"
+        wave64 = unit.target.name.endswith(chips.WAVE64)
+        try:
+            given = unit.options if unit.is_source else ()
+            if unit.language == "llvm":
+                given = (*ir.stated_options(unit.text), *unit.options)
+                wave64 = ir.is_wave64(unit.text)
+            options = translate(given, chip, wave64=wave64)
+        except ValueError as error:
+            yield Build("error", f"error: {error}\n")
+            return
+        if unit.language == "binary" or (unit.is_source and options.standard):
+            yield self._build(unit, chip, options)
+        else:
+            yield isolated(lambda: self._build(unit, chip, options), self._scratch)
+
+    def _build(self, unit: Unit, chip: chips.Chip, options: Options) -> Build:
+        steps = Steps(self._comgr, unit, chip, options)
+        added = () if unit.language in ("amdgcn", "binary") else options.added
+        build = Build("error", "")
+        try:
+            build = self._route(steps, unit)
+        except CodeObjectError as error:
+            steps.error(str(error))
+        except Refused:
+            pass
+        return replace(build, log=steps.log, added_options=added)
+
+    def _route(self, steps: Steps, unit: Unit) -> Build:
+        match unit.language:
+            case "opencl" | "clcpp":
+                # Unoptimised, no built-in is inlined, and the pruned library would be tried in vain.
+                prunes = steps.options.standard and steps.options.optimises
+                return source.build(steps, self._declarations, self._libraries if prunes else None)
+            case "llvm":
+                with tempfile.TemporaryDirectory() as folder:
+                    return edited.from_ir(steps, unit, Libraries(self._comgr, Path(folder)))
+            case "amdgcn":
+                return edited.from_assembly(steps, unit)
+            case "binary":
+                return edited.from_binary(steps, unit)
+        raise steps.error(f"an AMD target cannot build {unit.language.upper()}")
+
+    def _try_out(self, location: str) -> None:
+        """A host's comgr may be broken, which leaves its chips to the next one. It may also link the device
+        library before it optimises, which a pruned library cannot mimic."""
+        libraries, self._libraries = self._libraries, None
+        plain = isolated(self._sample, self._scratch)
+        if plain.status != "ok":
+            reason = plain.log.partition("\n")[0]
+            raise UnavailableError(f"{location} cannot build a simple kernel: {reason}")
+        self._libraries = libraries
+        if isolated(self._sample, self._scratch).files.get("program.bin") != plain.files["program.bin"]:
+            self._libraries = None
+
+    def _sample(self) -> Build:
+        unit = Unit(self._target(self._chips[-1], ""), "opencl", "sample.cl", _SAMPLE, (), ())
+        return next(self.build(unit))
+
+    def _target(self, chip: chips.Chip, suffix: str) -> Target:
+        names = chips.NAMES.get(chip.processor, ())
+        wave = 32 if chip.has_wave32 and not suffix else 64
+        description = ", ".join((f"AMD {chip.processor}", *names[:1], f"waves of {wave}"))
+        aliases = tuple(name + suffix for name in names)
+        return Target(
+            chip.processor + suffix, "offline", "amd", description, self._name, self._identity, aliases
+        )

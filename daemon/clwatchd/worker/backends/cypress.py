@@ -1,0 +1,109 @@
+"""The `cypress` target: AMD's Evergreen (Radeon HD 5870), through LLVM's R600 code generator and libclc."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from clwatch.protocol.target import Target
+from clwatchd.toolchains.toolchain import Toolchain
+from clwatchd.worker.analysis import r600
+from clwatchd.worker.analysis.listing import Listing
+from clwatchd.worker.backends import clang
+from clwatchd.worker.backends.interface import (
+    Build,
+    Compiled,
+    Compiler,
+    Unit,
+    beyond_local_memory,
+    file_identity,
+)
+
+INSTALL = clang.INSTALL
+EMBEDDED = False
+
+_LIBRARY = "cypress-r600--.bc"
+_WAVE = 64
+_LOCAL_BYTES = 32 * 1024
+_ASSEMBLY = re.compile(rb'(?m)^  [^"\n]*\bcall [^"\n]* asm [a-z ]*"[^"]')
+_NO_ASSEMBLER = "LLVM has no assembler for R600"
+_ATTRIBUTES = re.compile(rb"(?m)^attributes #.*")
+_NOTE = "A register holds four 32-bit values. A * marks the last instruction of a group that issues together."
+_MISSING = {
+    "assembly": _NO_ASSEMBLER,
+    "binary": "no current OpenCL driver loads code for this chip",
+    "scalar_registers": "the chip has none",
+    **dict.fromkeys(("spill_bytes", "scratch_bytes"), "LLVM keeps all private data in registers on R600"),
+}
+
+
+def claims(name: str) -> bool:
+    return name == "cypress"
+
+
+def locate() -> list[Toolchain]:
+    programs = clang.programs()[:1] if clang.libclc(_LIBRARY) else []
+    return [Toolchain("cypress", program, "system", clang.readable(program)) for program in programs]
+
+
+def load(toolchain: Toolchain, scratch: Path) -> Compiler:
+    return _Evergreen(toolchain.location, clang.libclc(_LIBRARY) or _LIBRARY)
+
+
+class _Evergreen:
+    def __init__(self, program: str, library: str) -> None:
+        self._clang = program
+        arguments, defines = ("-target", "r600--", "-mcpu=cypress"), ("-D__OPENCL_VERSION__=120",)
+        self._machine = clang.Machine(arguments, defines, (library,), ("-S", "-emit-llvm"), _without_calls)
+        compiler = f"clang {clang.version(program)} with libclc (not AMD's compiler)"
+        description = "AMD Evergreen (Radeon HD 5870)"
+        self._target = Target(
+            "cypress", "offline", "amd", description, compiler, file_identity(program, library)
+        )
+        clang.check(program, self._machine, self._target)
+
+    def targets(self) -> list[Target]:
+        return [self._target]
+
+    def warm(self) -> None:
+        """Loading has done it."""
+
+    def build(self, unit: Unit) -> Iterator[Build]:
+        yield self._built(unit) if unit.is_source else clang.refusal(unit, "OpenCL C")
+
+    def _built(self, unit: Unit) -> Build:
+        made = clang.translate(self._clang, self._machine, unit)
+        if made.build.status == "error":
+            return made.build
+        if _ASSEMBLY.search(made.code):  # which would be listed unread, as if it were this chip's
+            return replace(
+                made.build,
+                status="error",
+                log=f"{made.build.log}error: inline assembly: {_NO_ASSEMBLER}\n",
+                kernels={},
+            )
+        generated = clang.generate(self._clang, self._machine, made.code, unit)
+        log = made.build.log + generated.log
+        if not generated.ok:
+            return replace(made.build, status="error", log=log + clang.absent_builtins(log), kernels={})
+        functions = r600.functions(generated.output.decode(errors="replace"))
+        kernels = {}
+        for name, kernel in made.build.kernels.items():
+            function = functions[name]
+            figures = replace(
+                kernel.figures,
+                vector_registers=function.registers,
+                local_bytes=function.local_bytes,
+                code_bytes=function.code_bytes,
+                wave_size=_WAVE,
+            )
+            kernels[name] = Compiled(figures, Listing("r600", function.instructions, "cypress", _NOTE))
+        files = {"program.ll": made.code}
+        log += beyond_local_memory(kernels, _LOCAL_BYTES)
+        return replace(made.build, status="ok", log=log, kernels=kernels, files=files, missing=_MISSING)
+
+
+def _without_calls(ir: bytes) -> bytes:
+    """The chip has none. The code generator inlines every function that does not forbid it."""
+    return _ATTRIBUTES.sub(lambda group: clang.inlinable(group[0]), ir)

@@ -1,0 +1,54 @@
+"""Makes the build log of NVIDIA's driver name the user's files.
+
+Its compiler obeys `#line` in line tables but not in messages: there the main text is `<kernel>`,
+a header has the path that it was opened by, and lines are counted as they lie in our copy.
+"""
+
+import bisect
+import functools
+import os
+import re
+from pathlib import Path
+
+from clwatchd.worker.backends.interface import Unit
+
+_PLACE = re.compile(r"(?m)^(In file included from )?(<kernel>|\S[^\n]*?):(\d{1,9})(?=:\d+: [a-z ]+: |:$)")
+_DIRECTIVE = re.compile(rb'[ \t]*#[ \t]*line[ \t]+(\d{1,9})(?:[ \t]+"((?:[^"\\]|\\.)*)")?')
+# Printed for every kernel, whatever its source says.
+_NOINLINE = re.compile(
+    r"(?m)^(.*)\((\d*)\): Warning: Function (\S+) is a kernel, so overriding noinline.*\n?"
+)
+_LONGEST_PATH = 4096
+
+
+def placed(unit: Unit, log: str) -> str:
+    @functools.cache
+    def marks(path: str) -> list[tuple[int, str, int]]:
+        if path == "<kernel>":
+            return _marks(path, unit.text)
+        return _marks(path, Path(path).read_bytes()) if os.path.isfile(path) else []
+
+    def moved(match: re.Match[str]) -> str:
+        found, line = marks(match[2][:_LONGEST_PATH]), int(match[3])
+        if not (index := bisect.bisect_left(found, (line,))):
+            return match[0]
+        at, name, first = found[index - 1]
+        return f"{match[1] or ''}{name}:{first + line - at - 1}"
+
+    return _PLACE.sub(moved, _NOINLINE.sub("", log))
+
+
+def definitions(log: str) -> dict[str, tuple[str, int]]:
+    """The line of each kernel's name. The line table starts at its brace."""
+    return {name: (file, int(line)) for file, line, name in _NOINLINE.findall(log) if file and line}
+
+
+def _marks(name: str, text: bytes) -> list[tuple[int, str, int]]:
+    """For each `#line`: where it stands, and the file and line that follow it."""
+    found = []
+    for at, line in enumerate(text.splitlines(), 1):
+        if directive := _DIRECTIVE.match(line):
+            if directive[2] is not None:
+                name = re.sub(rb'\\(["\\])', rb"\1", directive[2]).decode(errors="replace")
+            found.append((at, name, int(directive[1])))
+    return found

@@ -1,0 +1,108 @@
+"""The stages from PTX to SASS, which are the same with a GPU and without one."""
+
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from clwatch.protocol.report import Kernel
+from clwatchd.worker.analysis.listing import Instruction, Listing
+from clwatchd.worker.analysis.ptx import Module, Place
+from clwatchd.worker.backends.interface import Build, Compiled, Unit, overlaid
+from clwatchd.worker.backends.nvidia import cubin, nvdisasm, ptxas
+
+_TO_ASCII = bytes(range(128)) + b"?" * 128
+
+
+def as_ptx(data: bytes) -> bytes:
+    """ptxas takes no NULs, which end a driver's binary, and only ASCII, even in comments."""
+    return data.rstrip(b"\0").translate(_TO_ASCII)
+
+
+def placer(unit: Unit, module: Module | None) -> Callable[[int], Place]:
+    """Where the user should look for a line of the PTX."""
+    if not unit.is_source:
+        return lambda line: (unit.source, line)
+    places: dict[int, Place] = {}
+
+    def place(line: int) -> Place:
+        if module and not places:
+            places.update(enumerate(module.places(), 1))
+        return places.get(line, (None, None))
+
+    return place
+
+
+def with_ptx(unit: Unit, build: Build, ptx: bytes, module: Module) -> Build:
+    """The first stage: the IL, and each kernel's name and place."""
+    figures = {}
+    for name, function in module.kernels.items():
+        file, line = module.start(function) if unit.is_source else (unit.source, function.line)
+        if name in build.kernels and build.kernels[name].figures.line:
+            file = line = None  # the compiler's own answer is the line of the name, not of the brace
+        required = function.required_work_group
+        figures[name] = Kernel(wave_size=cubin.WARP, required_work_group=required, file=file, line=line)
+    files = {"program.ptx": ptx, "program.bin": ptx}
+    return replace(with_figures(build, figures), status="partial", files=build.files | files)
+
+
+def with_figures(build: Build, figures: dict[str, Kernel]) -> Build:
+    kernels = dict(build.kernels)
+    for name, new in figures.items():
+        old = kernels.get(name, Compiled(Kernel(), None))
+        kernels[name] = replace(old, figures=overlaid(old.figures, new))
+    return replace(build, kernels=kernels)
+
+
+def assembled(
+    unit: Unit, build: Build, module: Module, binary: bytes, log: str, note: str
+) -> Iterator[Build]:
+    """The stages after ptxas has made `binary` and printed `log`."""
+    build = with_figures(build, ptxas.figures(log))
+    build = replace(build, log=build.log + ptxas.in_clangs_words(log, placer(unit, module)))
+    for stage in _stages(unit, build, binary, note, ptx_lines=not unit.is_source):
+        yield listed_as_ptx(stage, module) if "isa" in stage.missing else stage
+
+
+def of_cubin(unit: Unit, build: Build) -> Iterator[Build]:
+    """The stages of a unit that is a cubin already."""
+    missing = {"il": "a cubin holds no PTX", "spill_bytes": "only ptxas's log tells spills from other stack"}
+    try:
+        yield from _stages(unit, replace(build, missing=build.missing | missing), unit.text, "", False)
+    except cubin.DamagedError as error:
+        yield Build("error", f"error: {unit.source}: {error}\n")
+
+
+def listed_as_ptx(build: Build, module: Module) -> Build:
+    """Where there is no SASS, the IL is the next best thing to read."""
+    note = f"This is PTX, not machine code: {build.missing['isa']}"
+    kernels = {
+        name: replace(kernel, listing=replace(module.listing(name), note=note))
+        for name, kernel in build.kernels.items()
+        if name in module.functions
+    }
+    return replace(build, kernels=build.kernels | kernels)
+
+
+def _stages(unit: Unit, build: Build, binary: bytes, note: str, ptx_lines: bool) -> Iterator[Build]:
+    read = cubin.read(binary)
+    files = build.files | {"program.bin": binary}
+    build = replace(with_figures(build, read.kernels), status="partial", files=files)
+    if not read.kernels:
+        yield replace(build, status="ok")
+        return
+    yield build
+    for sass in nvdisasm.disassemble(binary, ptx_lines):
+        kernels = dict(build.kernels)
+        for name in read.kernels.keys() & sass.functions.keys():
+            code = sass.functions[name]
+            listing = Listing(
+                "sass", _in(unit.source, code) if ptx_lines else tuple(code), read.processor, note
+            )
+            kernels[name] = replace(kernels[name], listing=listing)
+        status = "ok" if sass.final else "partial"
+        yield replace(build, status=status, kernels=kernels, missing=build.missing | sass.missing)
+
+
+def _in(file: str, code: list[Instruction]) -> tuple[Instruction, ...]:
+    """nvdisasm names the copy of the PTX that the cubin holds, whose lines are the file's."""
+    return tuple(replace(instruction, file=file if instruction.line else None) for instruction in code)

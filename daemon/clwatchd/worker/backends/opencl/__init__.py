@@ -1,0 +1,39 @@
+"""Live devices, through the OpenCL drivers that the host has, or else the embedded PoCL."""
+
+import ctypes
+import os
+from pathlib import Path
+
+from clwatchd.toolchains.toolchain import Toolchain
+from clwatchd.worker.backends.interface import Compiler
+from clwatchd.worker.backends.opencl import icd
+
+INSTALL = "your device's OpenCL driver; for the CPU, run `clwatchd toolchain install`"
+EMBEDDED = True
+
+
+def claims(name: str) -> bool:
+    return False
+
+
+def locate() -> list[Toolchain]:
+    return icd.toolchains()
+
+
+def load(toolchain: Toolchain, scratch: Path) -> Compiler:
+    os.environ["PYOPENCL_NO_CACHE"] = "1"  # read on import; that cache misses changes in headers
+    if toolchain.origin == "embedded":
+        # Else pyopencl brings in the host's, which can be too old for this LLVM.
+        ctypes.CDLL(os.path.join(os.path.dirname(toolchain.location), "libstdc++.so.6"))
+    name = os.path.basename(toolchain.location)
+    if name.startswith("libpocl"):
+        from clwatchd.worker.backends.opencl.pocl import Pocl
+
+        return Pocl(toolchain, scratch)
+    if name.startswith("libamdocl"):
+        from clwatchd.worker.backends.opencl.amd import Amd
+
+        return Amd(toolchain, scratch)
+    from clwatchd.worker.backends.opencl.driver import Driver
+
+    return Driver(toolchain, scratch)

@@ -1,0 +1,29 @@
+"""A program that builds edited AMD assembly or IR for a live device's chip: a `Unit` in, a `Build` out."""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from clwatchd.worker.backends import amd
+from clwatchd.worker.backends.interface import Build, Unit
+
+
+def build(unit: Unit, scratch: Path) -> Build:
+    chip = re.search(r"gfx\w+", unit.target.description)
+    for toolchain in amd.locate():
+        compiler = amd.load(toolchain, scratch)
+        for target in compiler.targets():
+            if chip and target.name == chip[0]:
+                *_, last = compiler.build(replace(unit, target=target))
+                return Build(last.status, last.log, files=last.files)
+    return Build("error", f"error: no assembler for {unit.target.description}; install {amd.INSTALL}\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        result = build(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Unit), Path(folder))
+    sys.stdout.buffer.write(msgspec.msgpack.encode(result))

@@ -1,0 +1,103 @@
+"""Names a driver's devices as targets, alike in every process and after every reboot."""
+
+import ctypes
+import re
+from collections import Counter
+from typing import Any, Literal
+
+import pyopencl as cl
+
+from clwatch.protocol.record import digest
+from clwatch.protocol.target import Target
+from clwatchd.worker.backends.opencl.queries import loader
+
+_VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
+
+
+def targets(devices: list[cl.Device], identity: str, remark: str = "") -> list[Target]:
+    """One for each device, in order. `identity` is the driver's; `remark` follows the compiler's name."""
+    first_cpu = next((device for device in devices if _kind(device) == "cpu"), None)
+    names = ["cpu" if device is first_cpu else _slug(device) for device in devices]
+    alike = Counter(names)
+    found = []
+    for index, (device, name) in enumerate(zip(devices, names, strict=True)):
+        kind, platform = _kind(device), device.platform
+        place = _place(device) or f"index:{name}-{names[:index].count(name)}"
+        versions = (platform.version, device.name, device.version, device.driver_version, device.extensions)
+        found.append(
+            Target(
+                name=name if alike[name] == 1 else f"{name}-{_suffix(place)}",
+                kind=kind,
+                vendor="cpu" if kind == "cpu" else _VENDORS.get(device.vendor_id, "other"),
+                description=device.name.strip(),
+                compiler=f"{platform.name.strip()} {device.driver_version.strip()}{remark}",
+                identity=digest(identity, versions),
+                aliases=(name,) if alike[name] > 1 else (),
+                device="cpu" if kind == "cpu" else place,
+            )
+        )
+    return found
+
+
+def ask(device: cl.Device, name: str) -> Any:
+    """None where the driver, or this build of pyopencl, does not know the question."""
+    try:
+        return device.get_info(getattr(cl.device_info, name))
+    except (AttributeError, cl.Error):
+        return None
+
+
+def processor(device: cl.Device) -> str:
+    """As `analysis.chips` knows it. AMD's driver gives the chip as the name."""
+    if "cl_nv_device_attribute_query" in device.extensions:
+        return f"sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
+    return str(device.name)
+
+
+def _kind(device: cl.Device) -> Literal["cpu", "gpu", "accelerator"]:
+    if device.type & cl.device_type.CPU:
+        return "cpu"
+    return "gpu" if device.type & cl.device_type.GPU else "accelerator"
+
+
+def _slug(device: cl.Device) -> str:
+    # AMD's driver gives the chip as the name, and `gfx1100` is an offline target.
+    board = ask(device, "BOARD_NAME_AMD") if "cl_amd_device_attribute_query" in device.extensions else None
+    name = re.sub(r"\((?:r|tm)\)", "", (board or device.name).lower())
+    slug = "-".join(re.findall(r"[a-z0-9]+", name))[:64].rstrip("-") or "device"
+    reserved = re.fullmatch(r"cpu|gpu|devices|spirv|gfx.*|[a-z]+", slug)
+    return f"{_VENDORS.get(device.vendor_id, 'opencl')}-{slug}" if reserved else slug
+
+
+def _place(device: cl.Device) -> str | None:
+    extensions = device.extensions.split()
+    if "cl_khr_pci_bus_info" in extensions and (pci := _raw(device, 0x410F, 16)):
+        return _pci(*memoryview(pci).cast("I"))
+    if "cl_nv_device_attribute_query" in extensions and (bus := ask(device, "PCI_BUS_ID_NV")) is not None:
+        slot = ask(device, "PCI_SLOT_ID_NV") or 0
+        return _pci(ask(device, "PCI_DOMAIN_ID_NV") or 0, bus, slot >> 3, slot & 7)
+    if "cl_amd_device_attribute_query" in extensions and (topology := ask(device, "TOPOLOGY_AMD")):
+        return _pci(0, topology.bus & 0xFF, topology.device, topology.function)
+    if "cl_khr_device_uuid" in extensions and (uuid := _raw(device, 0x106A, 16)):
+        return f"uuid:{uuid.hex()}"
+    return None
+
+
+def _pci(domain: int, bus: int, slot: int, function: int) -> str:
+    return f"pci:{domain:04x}:{bus:02x}:{slot:02x}.{function:x}"
+
+
+def _suffix(place: str) -> str:
+    scheme, _, address = place.partition(":")
+    if scheme == "pci":
+        return "-".join(re.findall(r"\w+", address.removeprefix("0000:").removesuffix(":00.0")))
+    return address[:8] if scheme == "uuid" else address.rpartition("-")[2]
+
+
+def _raw(device: cl.Device, question: int, size: int) -> bytes | None:
+    """For the Khronos extensions that pyopencl does not wrap."""
+    answer = ctypes.create_string_buffer(size)
+    failed = loader().clGetDeviceInfo(
+        ctypes.c_void_p(device.int_ptr), question, ctypes.c_size_t(size), answer, None
+    )
+    return None if failed else answer.raw

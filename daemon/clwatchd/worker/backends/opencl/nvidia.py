@@ -1,0 +1,108 @@
+"""NVIDIA's driver. Its program binary is PTX, and it also loads a cubin, so the SASS shown is what runs."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from clwatch.protocol.record import digest
+from clwatch.protocol.report import Kernel
+from clwatchd.worker.analysis import ptx as ptx_text
+from clwatchd.worker.backends.interface import Build, Unit
+from clwatchd.worker.backends.nvidia import cubin, driver_log, lowering, ptxas, tools
+from clwatchd.worker.backends.opencl.vendor import RefusedError
+
+# A build that the driver finds in its cache has no figures in its log.
+ENVIRONMENT = {"CUDA_CACHE_DISABLE": "1"}
+OPTIONS: tuple[str, ...] = ("-nv-line-info", "-cl-nv-verbose")
+
+_REPORT = re.compile(r"(?m)^ptxas .*\n?")
+
+
+def identity() -> str:
+    return tools.identity()
+
+
+def loadable(unit: Unit) -> bytes:
+    if unit.language == "binary" and cubin.is_cubin(unit.text):
+        return unit.text
+    if unit.language not in ("ptx", "binary"):
+        raise RefusedError(f"error: {unit.target.name} takes OpenCL C, PTX and cubins, not {unit.source}\n")
+    return lowering.as_ptx(unit.text) + b"\0"
+
+
+def log(unit: Unit, text: str) -> str:
+    """The driver's log, in the user's files and lines."""
+    return ptxas.in_clangs_words(driver_log.placed(unit, text), lowering.placer(unit, None))
+
+
+def stages(unit: Unit, base: Build) -> Iterator[Build]:
+    binary = base.files.get("program.bin", b"")
+    if cubin.is_cubin(binary):
+        yield from lowering.of_cubin(unit, base)
+        return
+    ptx = lowering.as_ptx(ptx_text.relative_to(os.getcwdb(), binary) if unit.is_source else unit.text)
+    module = ptx_text.Module(ptx)
+    places = {name: Kernel(file=f, line=n) for name, (f, n) in driver_log.definitions(base.log).items()}
+    start = lowering.with_figures(replace(base, log=log(unit, base.log)), places)
+    first = lowering.with_figures(lowering.with_ptx(unit, start, ptx, module), _drivers_figures(base))
+    yield first
+
+    # The driver compiles for the GPU's own features, `sm_90a`, where the PTX says `sm_90`.
+    architecture = ptxas.architecture(base.log) or module.architecture or ""
+    reasons = []
+    for assembler in filter(None, map(ptxas.describe, tools.programs("ptxas"))):
+        name = f"ptxas {assembler.release}"
+        if _major(assembler.release) > _major(_cuda_release()):
+            reasons.append(f"a cubin from {name} does not load in a driver for CUDA {_cuda_release()}")
+            continue
+        made = ptxas.assemble(assembler, ptx, architecture, unit.options)
+        if made.cubin:
+            start = replace(first, log=driver_log.placed(unit, _REPORT.sub("", base.log)))
+            note = f"SASS from {name}. program.bin is this very code."
+            yield from lowering.assembled(unit, start, module, made.cubin, made.log, note)
+            return
+        complaint = made.log.partition("\n")[0].rpartition(" : ")[2]
+        reasons.append(f"{name} does not take the driver's PTX ({complaint})")
+    yield _without_ptxas(unit, first, module, reasons)
+
+
+def _drivers_figures(base: Build) -> dict[str, Kernel]:
+    """The driver cuts ptxas's report off, so some of a large program's kernels have none."""
+    reports = ptxas.figures(base.log)
+    if reports and len(reports) < len(base.kernels):
+        reports.popitem()
+    found = {}
+    for name, kernel in base.kernels.items():
+        report, local = reports.get(name, Kernel()), kernel.figures.local_bytes
+        largest = report.vector_registers and cubin.largest_block(report.vector_registers)
+        # The API counts the byte that keeps local memory off address 0, even where there is no local memory.
+        found[name] = replace(report, max_work_group=largest, local_bytes=0 if local == 1 else local)
+    return found
+
+
+def _without_ptxas(unit: Unit, first: Build, module: ptx_text.Module, reasons: list[str]) -> Build:
+    remedy = f"install the CUDA {_cuda_release()} toolkit, which fits the driver" if reasons else tools.REMEDY
+    reason = f"{'; '.join(dict.fromkeys(reasons)) or 'ptxas is not installed'}; {remedy}"
+    # One driver makes the same code from the same PTX and options.
+    code = Kernel(code_sha256=digest(unit.target.identity, unit.options, module.code()))
+    build = lowering.with_figures(first, dict.fromkeys(first.kernels, code))
+    missing = build.missing | dict.fromkeys(("isa", "code_bytes"), reason)
+    if any(kernel.figures.vector_registers is None for kernel in build.kernels.values()):
+        missing |= dict.fromkeys(
+            ("vector_registers", "spill_bytes"), f"the driver's log is cut short; {reason}"
+        )
+    return lowering.listed_as_ptx(replace(build, status="ok", missing=missing), module)
+
+
+def _cuda_release() -> str:
+    """The newest CUDA that the driver knows. It is this worker's only platform."""
+    import pyopencl as cl
+
+    match = re.search(r"CUDA (\d+\.\d+)", cl.get_platforms()[0].version)
+    return match[1] if match else "0.0"
+
+
+def _major(release: str) -> int:
+    return int(release.partition(".")[0])

@@ -1,0 +1,148 @@
+"""A kernel's machine code, read out of the shared object that PoCL links it into."""
+
+import hashlib
+import io
+import posixpath
+import tempfile
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from clwatch.protocol.record import Record
+from clwatchd.toolchains.embedded import find_tool
+from clwatchd.worker.analysis import native
+from clwatchd.worker.analysis.listing import Instruction
+from clwatchd.worker.backends import tool
+from clwatchd.worker.backends.opencl.pocl.llvm import Llvm
+
+_CPUS: dict[str, native.Cpu] = {"EM_X86_64": "x86", "EM_AARCH64": "aarch64"}
+_PLT_HEADER = {"x86": 16, "aarch64": 32}
+_PLT_ENTRY = 16
+
+
+class UnreadableError(Exception):
+    """Says why there is no listing."""
+
+
+class Disassembly(Record):
+    cpu: native.Cpu
+    instructions: tuple[Instruction, ...]
+    size: int
+
+
+class SharedObject:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._elf: Any = ELFFile(io.BytesIO(data))
+        self._sections: dict[str, Any] = {section.name: section for section in self._elf.iter_sections()}
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of what is loaded, code and constants alike. A build id would bring in the debug information."""
+        loaded = (
+            section.data()
+            for section in self._sections.values()
+            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_type"] != "SHT_NOTE"
+        )
+        return hashlib.sha256(b"".join(loaded)).hexdigest()
+
+    @property
+    def cpu(self) -> native.Cpu:
+        if self._elf["e_machine"] not in _CPUS:
+            raise UnreadableError(
+                f"clwatch reads x86-64 and AArch64 code, and this is {self._elf['e_machine']}"
+            )
+        return _CPUS[self._elf["e_machine"]]
+
+    def disassembly(self, kernel: str, llvm: Llvm | None, entry: str = "_workgroup") -> Disassembly:
+        """The work-group function, then those that it calls. Older PoCLs emit others that never run."""
+        functions = {s.name: s for s in self._symbols if s["st_info"]["type"] == "STT_FUNC"}
+        reached = [f"_pocl_kernel_{kernel}{entry}"]
+        if reached[0] not in functions:
+            raise UnreadableError(f"PoCL's object has no function {reached[0]}")
+        decode, names = self._decoder(llvm), self._data_symbols()
+        callable_at = names | {symbol["st_value"]: name for name, symbol in functions.items()}
+        code = []
+        for name in reached:
+            rows = decode(functions[name]["st_value"], functions[name]["st_size"])
+            code.append(native.Function(name, rows))
+            called = dict.fromkeys(callable_at.get(row.target, "") for row in rows if row.target)
+            reached += [callee for callee in called if callee in functions and callee not in reached]
+        size = sum(functions[name]["st_size"] for name in reached)
+        return Disassembly(self.cpu, native.instructions(code, names, self._place_finder()), size)
+
+    @cached_property
+    def _symbols(self) -> list[Any]:
+        table = self._sections.get(".symtab") or self._sections.get(".dynsym")
+        return [symbol for symbol in table.iter_symbols() if symbol["st_size"]] if table else []
+
+    def _decoder(self, llvm: Llvm | None) -> Callable[[int, int], list[native.Row]]:
+        if llvm:
+            code, base = self._sections[".text"].data(), self._sections[".text"]["sh_addr"]
+            return lambda start, size: llvm.decode(self.cpu, code[start - base : start - base + size], start)
+        rows = self._objdump()
+        addresses = [row.address for row in rows]
+        return lambda start, size: rows[bisect_left(addresses, start) : bisect_left(addresses, start + size)]
+
+    def _objdump(self) -> list[native.Row]:
+        if not (objdump := find_tool("llvm-objdump") or find_tool("objdump")):
+            raise UnreadableError("there is no disassembler; install binutils")
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(self._data)
+            file.flush()
+            syntax = ("-M", "intel") if self.cpu == "x86" else ()
+            done = tool.run(objdump, "-d", "-w", "-j", ".text", *syntax, file.name)
+        if not done.ok:
+            raise UnreadableError(
+                f"{objdump.name} failed: {done.log.replace(file.name, 'the object').strip()}"
+            )
+        return native.parse_objdump(self.cpu, done.output.decode(errors="replace"))
+
+    def _data_symbols(self) -> dict[int, str]:
+        names = {section["sh_addr"]: name for name, section in self._sections.items() if section["sh_addr"]}
+        for symbol in self._symbols:
+            section = (
+                self._elf.get_section(symbol["st_shndx"])
+                if symbol["st_info"]["type"] == "STT_OBJECT"
+                else None
+            )
+            if section:
+                end = symbol["st_value"] + symbol["st_size"]
+                names.setdefault(end, f"{section.name}+{end - section['sh_addr']}")
+                names[symbol["st_value"]] = symbol.name
+        for table in (".rela.dyn", ".rela.plt"):
+            entries = self._sections[table].iter_relocations() if table in self._sections else ()
+            for index, entry in enumerate(entries):
+                if name := self._sections[".dynsym"].get_symbol(entry["r_info_sym"]).name:
+                    names[entry["r_offset"]] = f"{name}@got"
+                    if table == ".rela.plt":
+                        stubs = self._sections[".plt"]["sh_addr"] + _PLT_HEADER[self.cpu]
+                        names[stubs + index * _PLT_ENTRY] = name
+        return names
+
+    def _place_finder(self) -> Callable[[int], tuple[str | None, int | None]]:
+        places: dict[int, tuple[str | None, int | None]] = {-1: (None, None)}
+        dwarf = self._elf.get_dwarf_info(False, False) if ".debug_line" in self._sections else None
+        for unit in dwarf.iter_CUs() if dwarf else ():
+            program = dwarf.line_program_for_CU(unit) if dwarf else None
+            files = _files(program) if program else {}
+            for entry in program.get_entries() if program else ():
+                if state := entry.state:
+                    known = state.line and not state.end_sequence
+                    places[state.address] = (files.get(state.file), state.line) if known else (None, None)
+        starts = sorted(places)
+        return lambda address: places[starts[bisect_right(starts, address) - 1]]
+
+
+def _files(program: Any) -> dict[int, str]:
+    """By their numbers in the line table, which count from 1 before DWARF 5. Folder 0 is the compiler's."""
+    first = int(program.header["version"] < 5)
+    folders = [b"", *program.header["include_directory"][1 - first :]]
+    paths = (posixpath.join(folders[file.dir_index], file.name) for file in program.header["file_entry"])
+    return {
+        number: posixpath.normpath(path.decode(errors="replace")) for number, path in enumerate(paths, first)
+    }

@@ -1,0 +1,116 @@
+"""The `spirv` target: portable SPIR-V for `clCreateProgramWithIL`, made by the embedded toolchain."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from clwatch.protocol.record import digest
+from clwatch.protocol.report import Kernel
+from clwatch.protocol.target import Target
+from clwatchd.toolchains import embedded
+from clwatchd.toolchains.toolchain import Toolchain
+from clwatchd.worker.analysis import spirv
+from clwatchd.worker.backends import clang, tool
+from clwatchd.worker.backends.interface import Build, Compiled, Compiler, Unit, file_identity
+
+INSTALL = "the embedded toolchain: run `clwatchd toolchain install`"
+EMBEDDED = True
+
+_TOOLS = (f"clang{embedded.LLVM_SUFFIX}", f"llvm-spirv{embedded.LLVM_SUFFIX}", "spirv-val", "spirv-dis")
+_OPTIMISED = clang.Machine(
+    # The vectorizers make types and intrinsics that SPIR-V lacks, for a machine that is not known yet.
+    ("-target", "spir64", "-fno-vectorize", "-fno-slp-vectorize"),
+    ("-D__OPENCL_VERSION__=300",),
+    output=("-c", "-emit-llvm"),
+)
+_PLAIN = replace(_OPTIMISED, output=(*_OPTIMISED.output, "-Xclang", "-disable-llvm-passes"))
+_UNOPTIMISED = "note: the optimised code did not translate to SPIR-V, so this is not optimised\n"
+_TRANSLATION = (
+    "--spirv-max-version=1.3",  # from 1.4 on, llvm-spirv leaves variables out of a kernel's interface
+    "--preserve-ocl-kernel-arg-type-metadata-through-string",  # for clGetKernelArgInfo
+)
+_FIGURES = (
+    "vector_registers",
+    "scalar_registers",
+    "spill_bytes",
+    "scratch_bytes",
+    "local_bytes",
+    "code_bytes",
+)
+_MISSING = dict.fromkeys(_FIGURES, "SPIR-V is not machine code: the driver that loads it decides")
+
+
+def claims(name: str) -> bool:
+    return name in ("spirv", "spir-v")
+
+
+def locate() -> list[Toolchain]:
+    """Never the host's: clang and llvm-spirv must be of one release, and hosts seldom have both."""
+    prefix = embedded.installed()
+    return [Toolchain("spirv", str(prefix / "bin" / _TOOLS[0]), "embedded")] if prefix else []
+
+
+def load(toolchain: Toolchain, scratch: Path) -> Compiler:
+    return _Translator(Path(toolchain.location).parent)
+
+
+class _Translator:
+    def __init__(self, folder: Path) -> None:
+        self._tools = [str(folder / name) for name in _TOOLS]
+        self._clang, self._llvm_spirv, self._val, self._dis = self._tools
+
+    def targets(self) -> list[Target]:
+        compiler = f"clang {clang.version(self._clang)} with llvm-spirv (embedded)"
+        identity = file_identity(*self._tools)
+        return [Target("spirv", "offline", "other", "Portable SPIR-V", compiler, identity, ("spir-v",))]
+
+    def warm(self) -> None:
+        """Each build starts its programs anew."""
+
+    def build(self, unit: Unit) -> Iterator[Build]:
+        if unit.is_source:
+            yield self._from_source(unit)
+        elif unit.language == "binary" and spirv.is_spirv(unit.text):
+            yield self._described(Build("ok", ""), unit.text)
+        else:
+            yield clang.refusal(unit, "OpenCL C and SPIR-V binaries")
+
+    def _from_source(self, unit: Unit) -> Build:
+        """LLVM's optimiser can make what SPIR-V has no words for, such as a 4-bit integer."""
+        for machine in (_OPTIMISED, _PLAIN):
+            made = clang.translate(self._clang, machine, unit)
+            if made.build.status == "error":
+                return made.build
+            if (build := self._translated(made.build, made.code)).status == "ok":
+                return replace(build, log=build.log + _UNOPTIMISED * (machine is _PLAIN))
+        return build
+
+    def _translated(self, start: Build, bitcode: bytes) -> Build:
+        translated = tool.run(self._llvm_spirv, *_TRANSLATION, "-", "-o", "-", stdin=bitcode)
+        if not translated.ok:
+            return _failed(start, f"llvm-spirv: {translated.log}")
+        build = self._described(start, spirv.mended(translated.output))
+        if names := spirv.undefined(build.files.get("program.spvasm", b"").decode(errors="replace")):
+            return _failed(start, f"undefined symbol: {', '.join(names)}")
+        return build
+
+    def _described(self, start: Build, module: bytes) -> Build:
+        for program in (self._val, self._dis):
+            if not (outcome := tool.run(program, "-", stdin=module)).ok:
+                return _failed(start, f"{Path(program).name}: {outcome.log.removeprefix('error: ')}")
+        text = outcome.output.decode(errors="replace")
+        code = digest(re.sub(r"(?m)^ *Op(?:No)?Line\b.*\n", "", text))
+        kernels = {}
+        for name, entry in spirv.entries(text).items():
+            figures = start.kernels[name].figures if name in start.kernels else Kernel()
+            figures = replace(figures, required_work_group=entry.required_work_group, code_sha256=code)
+            kernels[name] = Compiled(figures, entry.listing)
+        files = {"program.spvasm": outcome.output, "program.bin": module}
+        return replace(start, status="ok", kernels=kernels, files=files, missing=_MISSING)
+
+
+def _failed(start: Build, reason: str) -> Build:
+    head, _, rest = reason.replace(":\n", ": ", 1).strip().partition("\n")
+    return Build("error", f"{start.log}error: {head}\n{rest}", added_options=start.added_options)

@@ -1,0 +1,260 @@
+"""Makes the bytes of buffers and of arguments by value: always the same bytes for the same words.
+
+Numbers are counted through a vector's lanes, so a buffer holds the same whether the kernel reads
+it as `float` or as `float4`, and the two can be compared.
+"""
+
+import io
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from clwatch.config.cases import MisfitError, Names, number
+from clwatch.protocol.errors import suggest
+from clwatch.protocol.launch import Data, Value
+from clwatch.protocol.record import digest, sha256
+from clwatchd.worker.timing.layouts import Array, Type, unpadded
+
+SOURCES = ("random", "fill", "ramp", "values", "file")
+KEYS = (*SOURCES, "seed", "fields", "type")
+CHUNK_BYTES = 16 << 20
+_INTEGERS_BELOW = 128  # by default: fits every type
+
+
+def check_keys(data: Data, allowed: tuple[str, ...]) -> None:
+    given = list(msgspec.to_builtins(data))
+    if stray := [key for key in given if key not in allowed]:
+        raise MisfitError(f"`{stray[0]}` does not apply here; the keys are {', '.join(allowed)}")
+    if len(sources := [key for key in given if key in SOURCES]) > 1:
+        raise MisfitError(f"give `{sources[0]}` or `{sources[1]}`, not both")
+
+
+def worked_out(value: Value, names: Names) -> Data:
+    """What `value` says about content alone, with numbers in place of arithmetic."""
+    data = value if isinstance(value, Data) else Data(fill=int(value) if isinstance(value, bool) else value)
+
+    def numbers(key: str) -> Any:
+        given = getattr(data, key)
+        if isinstance(given, tuple):
+            return tuple(number(amount, names, key) for amount in given)
+        return number(given, names, "the value") if isinstance(given, str) else given
+
+    fields = None
+    if data.fields is not None:
+        for inner in data.fields.values():
+            check_keys(inner if isinstance(inner, Data) else Data(), KEYS[:-1])
+        fields = {name: worked_out(inner, names) for name, inner in data.fields.items()}
+    given = {key: numbers(key) for key in ("random", "fill", "ramp", "values")}
+    return Data(**given, seed=data.seed, file=data.file, fields=dict(fields) if fields else None)
+
+
+class Files:
+    """A job's `.npy` files, each read and hashed at most once."""
+
+    def __init__(self, data: Mapping[str, bytes]) -> None:
+        self._data = data
+        self._arrays: dict[str, Array] = {}
+        self._hashes: dict[str, str] = {}
+
+    def _bytes(self, name: str) -> bytes:
+        if name not in self._data:
+            raise MisfitError(f"the file {name} was not found in the project")
+        return self._data[name]
+
+    def hashes(self, data: Data) -> list[str]:
+        if data.file is not None and data.file not in self._hashes:
+            self._hashes[data.file] = sha256(self._bytes(data.file))
+        inner = (
+            h for field in (data.fields or {}).values() if isinstance(field, Data) for h in self.hashes(field)
+        )
+        return [self._hashes.get(data.file or "", ""), *inner]
+
+    def array(self, name: str) -> Array:
+        if name not in self._arrays:
+            try:
+                array = np.lib.format.read_array(io.BytesIO(self._bytes(name)), allow_pickle=False)
+            except Exception as error:  # numpy's header parser raises many kinds
+                if isinstance(error, MisfitError):
+                    raise
+                raise MisfitError(
+                    f"{name} is not a .npy file of numbers, as numpy.save writes: {error}"
+                ) from None
+            array = np.ascontiguousarray(array)
+            self._arrays[name] = array.view(array.real.dtype) if array.dtype.kind == "c" else array
+        return self._arrays[name]
+
+
+@dataclass(frozen=True)
+class Content:
+    name: str
+    """Seeds the random numbers, so that two buffers differ."""
+    type: Type
+    count: int
+    data: Data
+    """As `worked_out` gives it."""
+    files: Files
+    by_value: bool = False
+    """Then nothing is made up: a wrong number in a parameter block is worse than an error."""
+
+    @property
+    def size(self) -> int:
+        return self.count * self.type.itemsize
+
+    @property
+    def description(self) -> tuple[object, ...]:
+        """All but its name."""
+        return self.type.base, self.size, repr(self.data)
+
+    @property
+    def is_random(self) -> bool:
+        return self.data == Data(random=self.data.random, seed=self.data.seed)
+
+    def key(self) -> str:
+        """Equal only for equal bytes."""
+        data = repr(self.data)  # msgpack cannot hold every integer
+        return digest(self.name, str(self.type.base), self.size, data, self.files.hashes(self.data))
+
+    def chunks(self) -> Iterator[Array]:
+        step = max(1, CHUNK_BYTES // self.type.itemsize)
+        for start in range(0, self.count, step):
+            raw = np.zeros(min(step, self.count - start) * self.type.itemsize, np.uint8)
+            self._write(elements(raw, self.type), self.data, start, "")
+            yield raw
+
+    def _write(self, array: Array, data: Data, start: int, path: str) -> None:
+        array = unpadded(array)
+        if array.dtype.names:
+            self._write_struct(array, data, start, path)
+            return
+        try:
+            if data.fields:
+                raise MisfitError("it is not a struct, so it has no `fields`")
+            array[...] = _fitted(self._numbers(array, data, start, path), array.dtype)
+        except MisfitError as error:
+            raise MisfitError(f"field {path[1:]}: {error}" if path else error) from None
+
+    def _write_struct(self, array: Array, data: Data, start: int, path: str) -> None:
+        members, fields = array.dtype.names or (), data.fields or {}
+        if stray := [name for name in fields if name not in members]:
+            hint = suggest(stray[0], members) or f"; it has {', '.join(members)}"
+            raise MisfitError(f"the struct has no field {path[1:]}{'.' * bool(path)}{stray[0]}{hint}")
+        if data.values is not None or isinstance(data.fill, tuple):
+            raise MisfitError(f"a struct takes {{ fields = {{ {members[0]} = ... }} }}, not a list")
+        # Those that are named go last, because the members of a union overlap.
+        for name in sorted(members, key=lambda name: name in fields):
+            inner = fields.get(name, replace(data, fields=None))
+            assert isinstance(inner, Data)
+            self._write(array[name], inner, start, f"{path}.{name}")
+
+    def _numbers(self, array: Array, data: Data, start: int, path: str) -> Array:
+        each = array[0].size
+        if data.fill is not None:
+            if isinstance(data.fill, tuple) and len(data.fill) != each:
+                raise MisfitError(
+                    f"expected {each} number{'s' * (each > 1)}, found a list of {len(data.fill)}"
+                )
+            return _array(data.fill).reshape(array.shape[1:] if isinstance(data.fill, tuple) else ())
+        if data.ramp:
+            first, step = (0, 1) if data.ramp is True else data.ramp
+            ramp = np.arange(start * each, start * each + array.size).reshape(array.shape)
+            ends = _array((first, step, first + step * self.count * each))
+            return np.asarray(ends[0] + ramp.astype(ends.dtype) * ends[1])
+        if (given := explicit(data, self.files, array, path)) is not None:
+            if given.size != self.count * each:
+                raise MisfitError(
+                    f"{data.file or '`values`'} has {given.size} numbers, not {self.count * each}"
+                )
+            return given[start * each : start * each + array.size].reshape(array.shape)
+        if self.by_value and not data.random:
+            raise MisfitError("it has no value; give one" + ", or `fill = 0` for all the rest" * bool(path))
+        seed = (data.seed, zlib.crc32((self.name + path).encode()), start * self.type.itemsize)
+        return _random(np.random.default_rng(seed), array, data.random, self.count * each)
+
+
+def elements(raw: Array, element: Type) -> Array:
+    return np.ndarray(raw.size // element.itemsize, element, raw.data)
+
+
+def explicit(data: Data, files: Files, like: Array, path: str = "") -> Array | None:
+    """The numbers of `values` or `file`, in a row. A file of records gives the field at `path`."""
+    if data.file is None:
+        return None if data.values is None else _array(data.values)
+    array = files.array(data.file)
+    if array.dtype.names:
+        for name in path.split(".")[1:]:
+            if name not in (array.dtype.names or ()):
+                raise MisfitError(f"{data.file} has no such field")
+            array = array[name]
+    if array.dtype.kind not in "biuf":
+        raise MisfitError(f"{data.file} holds {array.dtype}, not numbers")
+    padded = like.ndim > 1 and like.shape[-1] == 3 and array.ndim > 1 and array.shape[-1] == 4
+    return (array[..., :3] if padded else array).reshape(-1)
+
+
+def natural_count(data: Data, element: Type, files: Files) -> int | None:
+    """How many elements `values` or `file` holds."""
+    one = unpadded(np.zeros(1, element))
+    if one.dtype.names and data.file is not None:
+        if not files.array(data.file).dtype.names:
+            raise MisfitError(
+                f'{data.file} must hold records with the struct\'s fields, or add a `type` such as "float"'
+            )
+        return max(1, files.array(data.file).size)
+    given = None if one.dtype.names else explicit(data, files, one)
+    if given is not None and (not given.size or given.size % one.size):
+        raise MisfitError(
+            f"{data.file or '`values`'} has {given.size} numbers, and each element takes {one.size}"
+        )
+    return None if given is None else given.size // one.size
+
+
+def _array(numbers: Any) -> Array:
+    """Keeps whole numbers exact: numpy would round a mixture of small and huge ones to doubles."""
+    array = np.array(numbers, dtype=object)
+    if not all(isinstance(value, int) for value in array.flat):
+        return array.astype(np.float64)
+    if not all(-(2**63) <= value < 2**64 for value in array.flat) or (
+        (array < 0).any() and (array >= 2**63).any()
+    ):
+        return array.astype(np.float64)
+    return array.astype(np.uint64 if (array >= 2**63).any() else np.int64)
+
+
+def _fitted(numbers: Array, scalar: Type) -> Array:
+    """Rounds to a narrower float, but never wraps, truncates or overflows without a word."""
+    if numbers.dtype == scalar:
+        return numbers
+    with np.errstate(all="ignore"):
+        fitted = numbers.astype(scalar)
+        lost = np.isinf(fitted) & np.isfinite(numbers) if scalar.kind == "f" else fitted != numbers
+    if lost.any():
+        raise MisfitError(f"{numbers[lost].flat[0]} does not fit {scalar.name}")
+    return fitted
+
+
+def _random(generator: np.random.Generator, like: Array, bounds: Any, total: int) -> Array:
+    scalar = like.dtype
+    if scalar.kind == "f":
+        low, high = bounds or (0, 1)
+    else:
+        low, high = bounds or (0, min(total, _INTEGERS_BELOW))  # a valid index into a buffer as long
+    if not low < high:
+        raise MisfitError(f"random = [{low}, {high}] is empty: the second number is the first one left out")
+    if scalar.kind != "f":
+        first, last = _fitted(_array((low, high - 1)), scalar)
+        return np.asarray(generator.integers(first, last, like.shape, scalar, endpoint=True))
+    first, last = _fitted(_array((low, high)), scalar)
+    numbers: Any = generator.random(like.shape, np.float64 if scalar.itemsize == 8 else np.float32)
+    numbers = (
+        (low * (1 - numbers) + high * numbers).astype(scalar)
+        if bounds
+        else numbers.astype(scalar, copy=False)
+    )
+    return np.asarray(
+        np.clip(numbers, first, np.nextafter(last, first), out=numbers)
+    )  # rounding can reach the end

@@ -1,0 +1,95 @@
+"""The shape and pixel format of an image argument, checked against the device."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyopencl as cl
+
+from clwatch.config.cases import MisfitError, Names, positive, shape
+from clwatch.languages import cltypes
+from clwatch.protocol.launch import Data
+from clwatchd.worker.timing.contents import Files
+from clwatchd.worker.timing.layouts import Type
+from clwatchd.worker.timing.problems import ImpossibleError
+
+KEYS = ("size", "channels", "format", "random", "fill", "ramp", "values", "file", "seed")
+_CHANNELS = {
+    "r": 1,
+    "a": 1,
+    "intensity": 1,
+    "luminance": 1,
+    "rg": 2,
+    "ra": 2,
+    "rgba": 4,
+    "bgra": 4,
+    "argb": 4,
+}
+_FORMATS = {"float": "f4", "half_float": "f2", "signed_int32": "i4", "unsigned_int32": "u4"} | {
+    f"{family}_int{8 * size}": f"{'u' if family[0] == 'u' else 'i'}{size}"
+    for family in ("unorm", "snorm", "unsigned", "signed")
+    for size in (1, 2)
+}
+_FILE_FORMATS = {"uint8": "unorm_int8", "uint16": "unorm_int16", "float16": "half_float"}
+_FILE_CHANNELS = {1: "r", 2: "rg", 4: "rgba"}
+
+
+@dataclass(frozen=True)
+class Picture:
+    type: str
+    size: tuple[int, ...]
+    channels: str
+    format: str
+
+    @property
+    def pixel(self) -> Type:
+        return np.dtype((np.dtype(_FORMATS[self.format]), (_CHANNELS[self.channels],)))
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.size)
+
+    def whole_range(self) -> tuple[int, int] | None:
+        """The random numbers that read as 0 to 1, or -1 to 1, in a normalised format."""
+        if "norm" not in self.format:
+            return None
+        limits = np.iinfo(self.pixel.base)
+        return limits.min, limits.max + 1
+
+    def create(self, context: cl.Context) -> cl.Image:
+        layout = cl.ImageFormat(
+            getattr(cl.channel_order, self.channels.upper()), getattr(cl.channel_type, self.format.upper())
+        )
+        try:
+            return cl.create_image(
+                context, cl.mem_flags.READ_WRITE, layout, self.size, is_array="array" in self.type
+            )
+        except cl.Error as error:
+            raise ImpossibleError(
+                f"the device has no {self.type} of {shape(self.size)} "
+                f"in {self.channels} {self.format} ({error})"
+            ) from None
+
+
+def picture(type_name: str, data: Data, names: Names, files: Files) -> Picture:
+    if type_name not in cltypes.IMAGES:
+        raise MisfitError(f"clwatch can make only these images: {', '.join(cltypes.IMAGES)}")
+    dimensions = cltypes.IMAGES[type_name]
+    size = tuple(positive(side, names, "size") for side in data.size or ())
+    channels, pixel_format = "rgba", "float"
+    if data.file is not None:
+        array = files.array(data.file)
+        pixel_format = _FILE_FORMATS.get(array.dtype.name, pixel_format)
+        if array.ndim in (dimensions, dimensions + 1):
+            size = size or array.shape[:dimensions][::-1]
+            channels = _FILE_CHANNELS.get(math.prod(array.shape[dimensions:]), channels)
+    if len(size) != dimensions or not all(size):
+        example = ", ".join(["width", "height", "depth"][:dimensions])
+        raise MisfitError(f"expected {{ size = [{example}] }}, or a file of that many dimensions")
+    found = Picture(
+        type_name, size, (data.channels or channels).lower(), (data.format or pixel_format).lower()
+    )
+    for key, value, known in (("channels", found.channels, _CHANNELS), ("format", found.format, _FORMATS)):
+        if value not in known:
+            raise MisfitError(f"{key} cannot be {value!r}, only {', '.join(known)}")
+    return found

@@ -1,0 +1,152 @@
+"""Finds what in another build corresponds to a launch and its arguments, and gives both the same inputs."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from clwatch.languages import cltypes
+from clwatch.protocol.report import Argument
+from clwatchd.worker.timing import conversions, layouts
+from clwatchd.worker.timing.arguments import Local, Sampler
+from clwatchd.worker.timing.arm import Arm
+from clwatchd.worker.timing.calls import Call
+
+T = TypeVar("T")
+
+
+def differ_only_in_inputs(ours: Arm, theirs: Arm) -> bool:
+    """Whether the same code has other data or values. A new shape of launch for the same ones does not count."""
+    calls = list(zip(ours.every_call, theirs.every_call, strict=False))
+    return (
+        ours.code == theirs.code
+        and all(list(a.given) == list(b.given) and a.local_size == b.local_size for a, b in calls)
+        and (ours.data != theirs.data or any(a.given != b.given for a, b in calls))
+    )
+
+
+def buffers(ours: Arm, theirs: Arm) -> dict[str, str]:
+    """Their name for each of our buffers. A renamed one is known by its use and its description, then its place."""
+    keys: tuple[Callable[[Arm, str], Hashable], ...] = (
+        lambda arm, name: name,
+        lambda arm, name: (name in arm.written, arm.buffers[name][0].description),
+        lambda arm, name: (name in arm.written, conversions.length(arm.buffers[name][0])),
+        lambda arm, name: name in arm.written or object(),
+    )
+    pairs: dict[str, str] = {}
+    for key in keys:
+        left = {name: key(ours, name) for name in ours.buffers if name not in pairs}
+        right = {name: key(theirs, name) for name in theirs.buffers if name not in pairs.values()}
+        pairs |= _paired(left, right, left.__getitem__, right.__getitem__)
+    return {name: pairs[name] for name in ours.buffers if name in pairs}
+
+
+def twins(ours: Arm, theirs: Arm, pairs: dict[str, str], *, relaunch: bool) -> Iterator[tuple[Arm, Arm]]:
+    """The two builds set up anew with equal data; then, with `relaunch`, with our values and sizes as well.
+
+    Each build's own values are tried first, because a rewrite may change what they mean.
+    """
+    seen = [(ours.launch, theirs.launch)]
+    for whole in (False, True)[: 1 + relaunch]:
+        new, old = ours.twin(), theirs.twin()
+        resized = whole and _follows_sizes(ours, theirs, pairs)
+        old.is_relaunched = resized
+        for name, other in pairs.items():
+            _share(new, name, old, other, resized)
+        if whole and len(new.every_call) == len(old.every_call):
+            for call, earlier in zip(new.every_call, old.every_call, strict=True):
+                _relaunch(call, earlier, resized)
+        if (new.launch, old.launch) not in seen:
+            seen.append((new.launch, old.launch))
+            yield ours if new.launch == ours.launch else new, old
+
+
+def _paired(
+    ours: Iterable[T],
+    theirs: Iterable[T],
+    our_key: Callable[[T], Hashable],
+    their_key: Callable[[T], Hashable],
+) -> dict[T, T]:
+    """Those with equal keys, in their order."""
+    waiting: dict[Hashable, list[T]] = {}
+    for one in theirs:
+        waiting.setdefault(their_key(one), []).append(one)
+    return {one: others.pop(0) for one in ours if (others := waiting.get(our_key(one)))}
+
+
+def _follows_sizes(ours: Arm, theirs: Arm, pairs: dict[str, str]) -> bool:
+    """Whether the problem's size changed, and not the share of it that a work-item takes."""
+    if len(ours.every_call) != len(theirs.every_call):
+        return False
+    contents = [(ours.buffers[name][0], theirs.buffers[other][0]) for name, other in pairs.items()]
+    growths = {
+        a.size / b.size if conversions.same_bytes(a, b) else conversions.length(a) / conversions.length(b)
+        for a, b in contents
+    } - {1}
+    return bool(growths) and all(
+        any(math.isclose(_items(new) / _items(old), growth, rel_tol=0.1) for growth in (1, *growths))
+        for new, old in zip(ours.every_call, theirs.every_call, strict=True)
+    )
+
+
+def _items(call: Call) -> int:
+    return math.prod(call.global_size)
+
+
+def _share(new: Arm, name: str, old: Arm, other: str, resized: bool) -> None:
+    """The data comes from the narrower type, which both can hold."""
+    (ours, our_picture), (theirs, picture) = new.buffers[name], old.buffers[other]
+    if not conversions.common(ours, theirs):
+        return
+    if conversions.is_narrower(theirs, ours):
+        new.buffers[name] = conversions.holding(theirs, ours, ours.count), our_picture
+    count = theirs.count
+    if resized and picture and our_picture and picture.type == our_picture.type:
+        picture, count = replace(picture, size=our_picture.size), our_picture.count
+    elif resized and not picture:  # never smaller, since a build may have a size compiled in
+        alike = conversions.same_bytes(ours, theirs)
+        growth = (ours.size, theirs.size) if alike else (conversions.length(ours), conversions.length(theirs))
+        count = max(count, -(-count * growth[0] // growth[1]))
+    source = theirs if conversions.is_narrower(theirs, ours) else ours
+    old.buffers[other] = conversions.holding(source, theirs, count), picture
+
+
+def _relaunch(new: Call, old: Call, resized: bool) -> None:
+    """An integer may count what a work-item takes, so it is passed on only where that has not changed."""
+    if resized and len(new.global_size) == len(old.global_size):
+        old.global_size = new.global_size
+        if any(whole % part for whole, part in zip(old.global_size, old.local_size or (), strict=False)):
+            old.local_size = new.local_size
+    pairs: dict[Argument, Argument] = {}
+    keys: tuple[Callable[[Argument], Hashable], ...] = (
+        lambda argument: (cltypes.kind(argument), argument.name),
+        lambda argument: (cltypes.kind(argument), cltypes.element(argument)),
+    )
+    for key in keys:
+        left, right = (
+            [a for a in new.given if a not in pairs],
+            [a for a in old.given if a not in pairs.values()],
+        )
+        pairs |= _paired(left, right, key, key)
+    for argument, other in pairs.items():
+        value, own = new.given[argument], old.given[other]
+        if isinstance(value, Local) and isinstance(own, Local):
+            old.given[other] = Local(max(value.size, own.size))
+        elif isinstance(value, Sampler):
+            old.given[other] = value
+        elif isinstance(value, bytes) and isinstance(own, bytes):
+            source, to = (layouts.builtin(cltypes.element(one)) for one in (argument, other))
+            if (
+                source is not None
+                and to is not None
+                and source.shape == to.shape
+                and not (source.names or to.names)
+            ):
+                with np.errstate(all="ignore"):
+                    value = np.frombuffer(value, source.base).astype(to.base).tobytes()
+            elif cltypes.element(argument) != cltypes.element(other) or len(value) != len(own):
+                continue
+            if _items(new) == _items(old) or (to is not None and to.base.kind == "f"):
+                old.given[other] = value

@@ -1,0 +1,121 @@
+"""Runs numbers.cl on a buffer, which stays on the device however large it is."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from clwatch.languages import cltypes
+from clwatchd.worker.timing.bench import Bench
+from clwatchd.worker.timing.layouts import Type, places
+
+EVIDENCE_BYTES = 8
+"""For each number."""
+_EACH = 64  # numbers for one work-item
+_SLICE = 1 << 30  # numbers for one launch, which counts in 32 bits
+_SAMPLE_BYTES = 16 << 10
+_NAMES = {np.dtype(code): name for name, code in cltypes.SCALARS.items()}
+
+
+class Numbers:
+    """Those of one scalar type among `rows` elements."""
+
+    def __init__(self, bench: Bench, element: Type, rows: int, scalar: Type, labels: dict[int, str]) -> None:
+        self._bench = bench
+        self._stride = element.itemsize
+        self._rows = rows
+        self._offsets = sorted(labels)
+        self._labels = labels
+        # A device without doubles can only have copied them.
+        self.scalar = np.dtype("u8") if scalar == "f8" and not bench.device.double_fp_config else scalar
+        self.total = rows * len(labels)
+        self._table = bench.upload(np.array(self._offsets, np.uint32))
+
+    def place(self, index: int) -> int:
+        """In bytes."""
+        row, within = divmod(index, len(self._offsets))
+        return row * self._stride + self._offsets[within]
+
+    def label(self, index: int) -> str:
+        """`[3].mass`"""
+        row, offset = divmod(self.place(index), self._stride)
+        return f"[{row}]{self._labels[offset]}"
+
+    def read(self, buffer: cl.Buffer, index: int) -> Any:
+        return self._bench.read(buffer, self.place(index), self.scalar.itemsize).view(self.scalar)[0]
+
+    def typical(self, buffer: cl.Buffer) -> float:
+        """The median magnitude in a sample, leaving out zeros and what can only be a sentinel."""
+        rows = min(self._rows, max(1, _SAMPLE_BYTES // self._stride))
+        raw = self._bench.read(buffer, (self._rows - rows) // 2 * self._stride, rows * self._stride)
+        columns = np.add.outer(self._offsets, np.arange(self.scalar.itemsize)).ravel()
+        with np.errstate(invalid="ignore"):
+            sizes = np.abs(raw.reshape(rows, -1)[:, columns].ravel().view(self.scalar).astype(np.float64))
+        sizes = sizes[(sizes > 0) & (sizes < (6e4 if self.scalar == "f2" else 1e20))]
+        return float(np.median(sizes)) if sizes.size else 0.0
+
+    def perturb(self, to: cl.Buffer, source: cl.Buffer, seed: int, low_bits: int) -> None:
+        for first in range(0, self.total, _SLICE):
+            self._run("perturb", first, to, source, np.uint64(self._rows), *map(np.uint32, (seed, low_bits)))
+
+    def observe(
+        self,
+        changed: cl.Buffer,
+        usual: cl.Buffer,
+        evidence: cl.Buffer,
+        *,
+        far: bool,
+        restart: bool,
+        floats: bool,
+    ) -> None:
+        for first in range(0, self.total, _SLICE):
+            self._run("observe", first, changed, usual, evidence, *map(np.uint32, (far, restart, floats)))
+
+    def disagreement(
+        self,
+        found: cl.Buffer,
+        wanted: cl.Buffer,
+        bounds: tuple[float, float],
+        evidence: cl.Buffer | None = None,
+        gain: float = 0,
+        ceiling: float = 0,
+    ) -> tuple[int, int]:
+        """How many are outside the relative and absolute bounds, and the first one's index."""
+        bench, count, lowest = self._bench, 0, self.total
+        with np.errstate(over="ignore"):
+            *limits, most = np.array((*bounds, ceiling), "f8" if self.scalar == "f8" else "f4")
+            rounding = evidence or bench.flag, np.float32(gain), most
+        for first in range(0, self.total, _SLICE):
+            cl.enqueue_copy(bench.queue, bench.flag, np.array((0, 2**32 - 1), np.uint32))
+            self._run("disagree", first, found, wanted, *limits, *rounding, bench.flag)
+            outside, index = map(int, bench.read(bench.flag, 0, 8).view(np.uint32))
+            count, lowest = count + outside, min(lowest, first + index) if outside else lowest
+        return count, lowest
+
+    def _run(self, name: str, first: int, *arguments: Any) -> None:
+        count = min(_SLICE, self.total - first)
+        shape = np.array((count, self._stride, len(self._offsets)), np.uint32)
+        kernel = self._bench.kernel("numbers.cl", name, self._defines())
+        self._bench.launch(kernel, -(-count // _EACH), np.uint64(first), *shape, self._table, *arguments)
+
+    def _defines(self) -> tuple[tuple[str, object], ...]:
+        scalar, size = self.scalar, self.scalar.itemsize
+        bits, value = _NAMES[np.dtype(f"u{size}")], "float" if scalar == "f2" else _NAMES[scalar]
+        return (
+            ("BITS", bits),
+            ("AS_BITS", f"as_{bits}"),
+            ("VALUE", value),
+            ("AS_VALUE", f"as_{value}"),
+            ("FLOATING", int(scalar.kind == "f")),
+            ("HALF", int(scalar == "f2")),
+            ("DOUBLE", int(scalar == "f8")),
+            ("SMALLEST", {2: "0x1p-14f", 4: "FLT_MIN"}.get(size, "DBL_MIN")),
+            ("PACKED", int(any(at % size for at in (self._stride, *self._offsets)))),
+            ("EACH", _EACH),
+        )
+
+
+def numbers(bench: Bench, element: Type, rows: int) -> Iterator[Numbers]:
+    for scalar, labels in places(element).items():
+        yield Numbers(bench, element, rows, scalar, labels)

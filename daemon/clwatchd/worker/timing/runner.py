@@ -1,0 +1,151 @@
+"""Runs a job's launches in a worker, one by one. One that fails spares the rest."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import cache, partial
+from typing import cast
+
+import pyopencl as cl
+from msgspec.structs import replace
+
+from clwatch.config.cases import Case, LaunchError, MisfitError, cases
+from clwatch.protocol.report import Diagnostic, Kernel
+from clwatch.protocol.target import Target
+from clwatch.protocol.timing import Timing
+from clwatchd.jobs import Measured, RunJob
+from clwatchd.worker.analysis.listing import SourceLine
+from clwatchd.worker.backends.interface import Compiler, Unit
+from clwatchd.worker.timing import timed_code
+from clwatchd.worker.timing.bench import Bench, Live
+from clwatchd.worker.timing.entrant import Entrant
+from clwatchd.worker.timing.neighbours import Neighbours
+from clwatchd.worker.timing.printed import Printed
+from clwatchd.worker.timing.problems import COMPILING, ImpossibleError, Work
+from clwatchd.worker.timing.trial import Trial
+
+_HEARTBEAT = 0.5  # seconds
+
+
+def run(
+    compiler: Compiler,
+    unit: Unit,
+    job: RunJob,
+    interrupted: Callable[[], bool],
+    source_line: SourceLine | None = None,
+) -> Iterator[Measured]:
+    """With `source_line`, listings of the timed code have the source between their instructions."""
+    findings = _Findings(unit, job)
+    doing, running, told, stopped = None, None, time.monotonic(), False
+    with (
+        Printed() as printed,
+        closing(_work(cast(Live, compiler), unit, job, findings, printed, source_line)) as work,
+    ):
+        for name in work:
+            if stopped := interrupted():
+                break
+            if name not in (None, doing) or time.monotonic() - told > _HEARTBEAT:
+                doing, told = name or doing, time.monotonic()
+                running = running if doing == COMPILING else doing
+                yield replace(findings.measured(final=False, running=running), compiling=doing == COMPILING)
+    yield findings.measured(final=True, interrupted=stopped)
+
+
+@cache
+def _open(compiler: Live, target: Target) -> tuple[Bench, Neighbours]:
+    bench = Bench(compiler, target)
+    return bench, Neighbours(bench, target)
+
+
+class _Findings:
+    def __init__(self, unit: Unit, job: RunJob) -> None:
+        self._source = unit.source
+        self._kernels = job.current.kernels
+        self.timings: dict[str, dict[str, Timing]] = {}
+        self.skipped: dict[str, dict[str, str]] = {}
+        self.diagnostics: list[Diagnostic] = []
+        self.files: dict[str, bytes] = {}
+        self.spoiled = False
+
+    def error(self, case: Case, message: object) -> None:
+        kernel = self._kernels.get(case.kernel, Kernel())
+        where = kernel.file or self._source, kernel.line, None
+        self.diagnostics.append(Diagnostic(*where, "error", f"{case.title}: {message}", kernel=case.kernel))
+
+    def printed(self, case: Case, printed: Printed) -> None:
+        if text := printed.take():
+            self.files["printf.txt"] = (
+                self.files.get("printf.txt", b"") + f"== {case.title}\n".encode() + text
+            )
+
+    def measured(self, *, final: bool, running: str | None = None, interrupted: bool = False) -> Measured:
+        return Measured(
+            final=final,
+            timings={kernel: dict(found) for kernel, found in self.timings.items()},
+            skipped={kernel: dict(found) for kernel, found in self.skipped.items()},
+            running=running,
+            diagnostics=tuple(self.diagnostics),
+            files=dict(self.files),
+            interrupted=interrupted,
+            spoiled=self.spoiled,
+        )
+
+
+def _work(
+    compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed: Printed, lines: SourceLine | None
+) -> Work[None]:
+    yield None
+    specialises = timed_code.specialises(compiler, unit)
+    bench, neighbours = _open(compiler, unit.target)
+    current = Entrant(bench, unit, job, job.current, "current")
+    previous = Entrant(bench, unit, job, job.previous, "previous") if job.previous else None
+    reference = Entrant(bench, unit, job, job.reference or job.current, "reference")
+    varied = job.variant or job.reference is not None
+    seen: set[object] = set()
+    refused: list[Case] = []
+    for case in cases(job.runs):
+        try:
+            if seen & (identities := {case.title, (case.kernel, case.label)}):
+                raise MisfitError("another launch or pipeline has this name; give each its own `name`")
+            seen |= identities
+            yield case.title
+            yield COMPILING  # the probes for types
+            trial = Trial(case, current, previous, reference if varied or case.listed else None)
+            printed.take()
+            timing = yield from trial.run(neighbours, partial(findings.printed, case, printed))
+            if specialises:
+                timing = replace(timing, steps=tuple(replace(step, listing=None) for step in timing.steps))
+            findings.timings.setdefault(case.kernel, {})[case.label] = timing
+            for difference in timing.differences:
+                if difference.against == "expected":
+                    findings.error(case, difference)
+        except LaunchError as error:
+            if isinstance(error, ImpossibleError) and (varied or case.listed):
+                findings.skipped.setdefault(case.kernel, {})[case.label] = str(error)
+                refused.append(case)
+            else:
+                findings.error(case, error)
+        except (cl.Error, MemoryError) as error:
+            findings.spoiled = True
+            findings.error(case, f"the device failed ({error}): out of memory, or an access out of bounds")
+            return  # the context is lost with it
+        finally:
+            findings.spoiled |= bench.overrun
+            bench.release()
+    if not varied:
+        _report_hopeless(refused, findings)
+    if specialises and findings.timings:
+        yield "the disassembler"  # the times go out first
+        yield COMPILING
+        for found in findings.timings.values():
+            for label, timing in found.items():
+                found[label] = yield from timed_code.listed(
+                    compiler, unit, job.current.binary, timing, findings.files, lines
+                )
+
+
+def _report_hopeless(refused: list[Case], findings: _Findings) -> None:
+    """Skipping every one of a launch's local sizes would be an empty success."""
+    for case in {id(case.entry): case for case in reversed(refused)}.values():
+        if not any(t.launch == case.entry.name for t in findings.timings.get(case.kernel, {}).values()):
+            findings.error(case, f"none of the local sizes runs: {findings.skipped[case.kernel][case.label]}")

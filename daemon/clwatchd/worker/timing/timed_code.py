@@ -1,0 +1,56 @@
+"""Lists the code that was timed, where it is not the build's: PoCL compiles again for each local size."""
+
+from msgspec.structs import replace
+
+from clwatch.protocol.timing import Timing
+from clwatch.system import names
+from clwatchd.worker.analysis.listing import SourceLine, render
+from clwatchd.worker.analysis.vector_share import vectorization
+from clwatchd.worker.backends.interface import Unit
+from clwatchd.worker.backends.opencl.pocl import Pocl, launched_listing
+from clwatchd.worker.timing.problems import Work
+
+
+def specialises(compiler: object, unit: Unit) -> bool:
+    return unit.target.kind == "cpu" and isinstance(compiler, Pocl)
+
+
+def listed(
+    compiler: object,
+    unit: Unit,
+    binary: bytes,
+    timing: Timing,
+    files: dict[str, bytes],
+    lines: SourceLine | None,
+) -> Work[Timing]:
+    """Adds each step's listing to `files`, and gives the timing its name and how wide it is."""
+    steps, notes = [], timing.notes
+    for step in timing.steps:
+        yield None
+        ran = launched_listing(
+            compiler, binary, step.kernel, step.global_size, step.local_size, unit if lines else None
+        )
+        if ran and ran.listing:
+            size = ran.local_size[: len(step.global_size)]
+            text = render(
+                f"{step.kernel} for {unit.target.name}", ran.listing, lines or (lambda *_: None)
+            ).encode()
+            name = f"{step.kernel}@{'x'.join(map(str, size))}"
+            path = f"timed/{names.escaped(name)}.isa"
+            # Large grids have a version of their own, and kernels may differ only in letter case.
+            if any(other.casefold() == path.casefold() and files[other] != text for other in files):
+                path = f"timed/{names.hashed(name, step.kernel + ran.code_sha256)}.isa"
+            files[path] = text
+            wide = vectorization(ran.listing)
+            step = replace(
+                step,
+                local_size=size,
+                listing=path,
+                vector_width=wide.vector_width,
+                vector_share=wide.vector_share,
+            )
+        else:
+            reason = "no disassembler was found" if ran else "PoCL has several versions; give `local`"
+            notes = (*notes, f"the timed code of {step.kernel} is not listed: {reason}")
+        steps.append(step)
+    return replace(timing, steps=tuple(steps), notes=notes)

@@ -1,0 +1,175 @@
+"""Measures one case: checks the current build, compares its output, then times it against the previous."""
+
+import math
+import statistics
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from clwatch.config.cases import Case, LaunchError, MisfitError, cases_of, counterparts, number
+from clwatch.protocol.launch import Amount
+from clwatch.protocol.timing import Flag, NotCompared, StepTime, Timing
+from clwatchd.worker.timing import matching, rules
+from clwatchd.worker.timing.arm import Arm
+from clwatchd.worker.timing.entrant import Entrant
+from clwatchd.worker.timing.neighbours import Neighbours
+from clwatchd.worker.timing.outputs import Output, check_names
+from clwatchd.worker.timing.problems import COMPILING, Work
+from clwatchd.worker.timing.sampling import Samples, sample
+
+# A CPU shares its cores and caches with everything else that runs.
+_CPU = rules.Goal(precision=0.02, margin=0.03, seconds=0)
+# A kernel bound by memory can give two heaps of samples, and a median between them is slow to settle.
+_GPU = rules.Goal(precision=0.005, margin=0.01, seconds=0, patience=0.03)
+
+
+class Trial:
+    def __init__(
+        self, case: Case, current: Entrant, previous: Entrant | None, reference: Entrant | None
+    ) -> None:
+        self._case = case
+        self._previous = previous
+        self._reference = reference
+        self.arm = Arm(current, case)
+        self._untimed: list[NotCompared] = []
+        check_names(self.arm, case.entry)
+        self._bytes = self._amount(case.entry.bytes, "bytes")
+        self._flops = self._amount(case.entry.flops, "flops")
+
+    def _amount(self, amount: Amount | None, key: str) -> float | None:
+        value = None if amount is None else number(amount, self.arm.calls[-1].names, key)
+        if value is not None and not 0 < value < math.inf:
+            raise MisfitError(f"{key} must be positive, not {value}")
+        return value
+
+    def run(self, neighbours: Neighbours, ran_once: Callable[[], None]) -> Work[Timing]:
+        arm, entry = self.arm, self._case.entry
+        yield from arm.first_run()
+        ran_once()
+        output = Output(arm, entry)
+        yield from output.compare_with_files()
+        reference = yield from self._check_reference(output)
+        old, identical = yield from self._old_arm(output)
+        yield arm.title
+
+        # A GPU's times repeat well enough to be ranked as they are.
+        anchor = reference if arm.bench.cpu else None
+        goal = _CPU if arm.bench.cpu else _GPU
+        goal = replace(goal, seconds=len({arm, old, anchor} - {None}) * entry.budget_ms / 1000)
+        if entry.precision is not None:
+            goal = replace(goal, precision=entry.precision, patience=math.inf)
+        yield from neighbours.wait()
+        samples = yield from sample(arm, old, None if anchor is arm else anchor, entry.cache, goal)
+        throttled, busy = neighbours.throttled(), neighbours.intruded()
+        arm.check_guards()
+        yield from output.check_repeats()
+        raised: dict[Flag, bool] = {
+            "no_change": not arm.written,
+            "unrepeatable": output.repeatable is False,
+            "newly_unrepeatable": output.newly_unrepeatable,
+            "launch_changed": old is not None and old.launch != arm.launch,
+            "throttled": throttled,
+            "busy": busy,
+            "host_clock": not arm.bench.has_clock,
+        }
+        timing = self._timing(samples, goal, output, tuple(flag for flag in raised if raised[flag]))
+        if anchor:
+            timing = replace(
+                timing, reference_ratio=_rounded(rules.ratio(samples.totals[arm], samples.totals[anchor]))
+            )
+        if not old:
+            return replace(timing, verdict="same") if identical else timing
+        ratio = rules.ratio(samples.totals[arm], samples.totals[old])
+        return replace(
+            timing,
+            verdict=rules.verdict(ratio, goal.margin),
+            ratio=_rounded(ratio)[0],
+            ratio_interval=_rounded(ratio)[1:],
+            previous_ns=round(statistics.median(samples.totals[old])),
+        )
+
+    def _check_reference(self, output: Output) -> Work[Arm | None]:
+        """The reference is the first variant, with the first of the local sizes that it can run."""
+        reference, reason = self._reference, None
+        if not reference:
+            return None
+        for case in cases_of(self._case.entry):
+            if reference.contender is self.arm.entrant.contender and case == self._case:
+                return self.arm
+            try:
+                yield COMPILING
+                other = Arm(reference, case)
+                yield from other.first_run()
+            except LaunchError as error:
+                reason = reason or error
+            else:
+                yield from output.compare_with(other, "reference")
+                return other
+        output.lacks("reference", f"the reference does not run: {reason}")
+        return None
+
+    def _old_arm(self, output: Output) -> Work[tuple[Arm | None, bool]]:
+        """The previous build's arm if it is to be timed, and whether it is identical to ours."""
+        arm, previous = self.arm, self._previous
+        if not previous:
+            return None, False
+        case, is_timed = counterparts(arm.entrant.runs, previous.runs).get(self._case.title, (None, False))
+        try:
+            if not case:
+                return self._without_previous(output, "the previous build has no such launch")
+            yield COMPILING
+            old = Arm(previous, case)
+            if old.code == arm.code and old.launch == arm.launch:
+                output.is_that_of("previous")
+                return None, True
+            yield from old.first_run()
+        except LaunchError as error:
+            return self._without_previous(output, f"the previous build does not run: {error}")
+        if matching.differ_only_in_inputs(arm, old):
+            output.is_that_of("previous", old)
+        else:
+            yield from output.compare_with(old, "previous")
+        if not is_timed:
+            self._untimed.append(NotCompared("previous", "time", "the previous build has no such local size"))
+        return old if is_timed else None, False
+
+    def _without_previous(self, output: Output, reason: str) -> tuple[None, bool]:
+        self._untimed.append(NotCompared("previous", "time", reason))
+        output.lacks("previous", reason)
+        return None, False
+
+    def _timing(self, samples: Samples, goal: rules.Goal, output: Output, flags: tuple[Flag, ...]) -> Timing:
+        found = rules.estimate(samples.totals[self.arm])
+        by_step = zip(self.arm.calls, zip(*samples.steps, strict=True), strict=True)
+        return Timing(
+            median_ns=round(found.median),
+            samples=len(samples.steps),
+            verdict="first",
+            interval_ns=(math.floor(found.low), math.ceil(min(found.high, 2.0**62))),
+            stopped=samples.stopped,
+            cache=self._case.entry.cache,
+            margin=goal.margin,
+            gb_per_s=round(self._bytes / found.median, 4) if self._bytes and found.median else None,
+            gflop_per_s=round(self._flops / found.median, 4) if self._flops and found.median else None,
+            launch=self._case.entry.name,
+            steps=tuple(
+                StepTime(
+                    call.name,
+                    round(statistics.median(times)),
+                    call.global_size,
+                    call.local_size,
+                    call.figures.listing,
+                    call.occupancy,
+                )
+                for call, times in by_step
+            ),
+            compared=tuple(output.compared),
+            differences=output.differences,
+            not_compared=(*self._untimed, *output.not_compared),
+            repeatable=output.repeatable,
+            flags=flags,
+        )
+
+
+def _rounded(found: rules.Estimate) -> tuple[float, float, float]:
+    return float(f"{found.median:.5g}"), float(f"{found.low:.5g}"), float(f"{found.high:.5g}")
