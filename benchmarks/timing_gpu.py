@@ -13,7 +13,7 @@ from pathlib import Path
 import cupy
 import numpy as np
 import triton.testing
-from timing_verdicts import ITEMS, Rig, build, launch
+from timing_verdicts import ITEMS, DeviceWorkers, build, launch
 
 from clwatch.protocol.timing import describe
 
@@ -33,9 +33,9 @@ def clocked(function, *arguments, **keywords):
     return function(*arguments, **keywords), (time.perf_counter() - started) * 1e3
 
 
-def through_cuda(contender, items, lanes):
+def through_cuda(executable, items, lanes):
     module = cupy.cuda.function.Module()
-    module.load(contender.binary)
+    module.load(executable.binary)
     kernel = module.get_function("k")
     x = cupy.random.random(items * lanes, cupy.float32)
     y = cupy.zeros_like(x)
@@ -61,14 +61,14 @@ def cuda_events(call):
     return statistics.median(cupy.cuda.get_elapsed_time(*pair) for pair in pairs) * 1e3
 
 
-def compare(rig, kernel, items, saves):
+def compare(device, kernel, items, saves):
     """Each save is a binary that the worker has not seen. Walls run from sending the job to its answer."""
     text, first = launch(items), saves[0]
-    _, setup = clocked(rig.time, first, text)
-    alone = [clocked(rig.time, save, text) for save in saves[1 : SAVES // 2 + 1]]
-    judged = [clocked(rig.time, save, text, previous=first) for save in saves[SAVES // 2 + 1 :]]
-    medians = [rig.time(first, text).median_ns / 1e3 for _ in range(20)]
-    warm = [rig.time(first, launch(items, 'cache = "warm"')).median_ns / 1e3 for _ in range(20)]
+    _, setup = clocked(device.time, first, text)
+    alone = [clocked(device.time, save, text) for save in saves[1 : SAVES // 2 + 1]]
+    judged = [clocked(device.time, save, text, previous=first) for save in saves[SAVES // 2 + 1 :]]
+    medians = [device.time(first, text).median_ns / 1e3 for _ in range(20)]
+    warm = [device.time(first, launch(items, 'cache = "warm"')).median_ns / 1e3 for _ in range(20)]
     ours = statistics.median(medians)
     call = through_cuda(first, items, 4 if kernel == "memory" else 1)
     events = cuda_events(call)
@@ -88,29 +88,29 @@ def compare(rig, kernel, items, saves):
     )
 
 
-def beside_a_neighbour(rig, contender, text):
+def beside_a_neighbour(device, executable, text):
     with subprocess.Popen([sys.executable, "-c", NEIGHBOUR], stdout=subprocess.PIPE) as neighbour:
         try:
             for _ in range(3):
                 neighbour.stdout.readline()
             for _ in range(2):
-                timing, wall = clocked(rig.time, contender, text)
+                timing, wall = clocked(device.time, executable, text)
                 print(f"beside another process, in {wall:.0f} ms: {describe(timing)}")
         finally:
             neighbour.kill()
-    print(f"after it: {describe(rig.time(contender, text))}")
+    print(f"after it: {describe(device.time(executable, text))}")
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder, Rig("gpu", Path(folder)) as rig:
-        print(rig.builder.targets[rig.target].description)
+    with tempfile.TemporaryDirectory() as folder, DeviceWorkers("gpu", Path(folder)) as device:
+        print(device.builder.targets[device.target].description)
         for kernel, sizes in ITEMS["gpu"].items():
-            saves = [build(rig, kernel, 0.3 + index / 16) for index in range(SAVES + 1)]
+            saves = [build(device, kernel, 0.3 + index / 16) for index in range(SAVES + 1)]
             for items in sizes:
-                rig.replace_runner()
-                rig.time(build(rig, kernel), launch(256))  # the worker's own start is no measurement's
-                compare(rig, kernel, items, saves)
-        beside_a_neighbour(rig, saves[0], launch(sizes[0]))
+                device.replace_runner()
+                device.time(build(device, kernel), launch(256))  # the worker's own start is no measurement's
+                compare(device, kernel, items, saves)
+        beside_a_neighbour(device, saves[0], launch(sizes[0]))
 
 
 if __name__ == "__main__":

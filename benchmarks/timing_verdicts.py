@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from support.timing import Rig
+from support.timing import DeviceWorkers
 
 # Bounded by n and free of get_global_size, so that CUDA can launch the same machine code.
 KERNELS = {
@@ -40,8 +40,8 @@ ITEMS = {
 }
 
 
-def build(rig, kernel, bias=0.25, work=WORK):
-    return rig.build(KERNELS[kernel], defines={"BIAS": f"{bias!r}f", "WORK": str(work)})
+def build(device, kernel, bias=0.25, work=WORK):
+    return device.build(KERNELS[kernel], defines={"BIAS": f"{bias!r}f", "WORK": str(work)})
 
 
 def launch(items, more=""):
@@ -53,11 +53,11 @@ def launch(items, more=""):
         {more}"""
 
 
-def trials(rig, pairs, text, count):
+def trials(device, pairs, text, count):
     found, walls = [], []
     for new, old in itertools.islice(itertools.cycle(pairs), count):
         started = time.perf_counter()
-        found.append(rig.time(new, text, previous=old))
+        found.append(device.time(new, text, previous=old))
         walls.append(time.perf_counter() - started)
     ratios = [timing.ratio for timing in found]
     return (
@@ -74,24 +74,26 @@ def main():
     parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--change", type=float, default=3, help="percent")
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, Rig(given.kind, Path(folder)) as rig:
-        print(rig.builder.targets[rig.target].description)
+    with tempfile.TemporaryDirectory() as folder, DeviceWorkers(given.kind, Path(folder)) as device:
+        print(device.builder.targets[device.target].description)
         biases = [0.3 + index / 16 for index in range(4)]
         for kernel, sizes in ITEMS[given.kind].items():
-            pairs = list(itertools.permutations([build(rig, kernel, bias) for bias in biases], 2))
+            pairs = list(itertools.permutations([build(device, kernel, bias) for bias in biases], 2))
             for items in sizes:
-                print(f"equal speed, {kernel}, {trials(rig, pairs, launch(items), given.trials)}", flush=True)
-        old = build(rig, "arithmetic")
+                print(
+                    f"equal speed, {kernel}, {trials(device, pairs, launch(items), given.trials)}", flush=True
+                )
+        old = build(device, "arithmetic")
         for items in ITEMS[given.kind]["arithmetic"]:
             # Part of the time is outside the loop, so the count that adds the change is worked out.
             long = launch(items, "precision = 0\nbudget_ms = 500")
-            share = rig.time(build(rig, "arithmetic", work=2 * WORK), long, previous=old).ratio - 1
+            share = device.time(build(device, "arithmetic", work=2 * WORK), long, previous=old).ratio - 1
             work = WORK + round(WORK * given.change / 100 / share)
-            new = build(rig, "arithmetic", work=work)
-            truth = rig.time(new, long, previous=old)
+            new = build(device, "arithmetic", work=work)
+            truth = device.time(new, long, previous=old)
             print(f"{WORK} to {work} turns, ratio {truth.ratio:.4f} over {truth.samples} pairs")
-            print(f"  made slower, {trials(rig, [(new, old)], launch(items), given.trials)}")
-            print(f"  made faster, {trials(rig, [(old, new)], launch(items), given.trials)}", flush=True)
+            print(f"  made slower, {trials(device, [(new, old)], launch(items), given.trials)}")
+            print(f"  made faster, {trials(device, [(old, new)], launch(items), given.trials)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ class BuildJob(Record, tag=True):
     """The back end's, from this program's earlier builds. None for one that this worker has."""
 
 
-class Contender(Record):
+class Executable(Record):
     """A finished build, to be run."""
 
     binary: bytes
@@ -70,10 +70,10 @@ class RunJob(Record, tag=True):
     runs: Runs
     data: dict[str, bytes]
     """The content of `runs.data_files()`."""
-    current: Contender
-    previous: Contender | None = None
+    current: Executable
+    previous: Executable | None = None
     """The previous good build, or the baseline: what verdicts and outputs are judged against."""
-    reference: Contender | None = None
+    reference: Executable | None = None
     """The program's first variant, when `current` is another: what its output must equal."""
     variant: bool = False
     """Whether the program has several. One that the device cannot run is then skipped, not an error."""
@@ -131,7 +131,7 @@ class Measured(Record, tag=True):
     files: dict[str, bytes] = {}
     """Text to publish beside the build's, such as the listing of the code that was timed."""
     interrupted: bool = False
-    spoiled: bool = False
+    corrupted: bool = False
     """The kernel may have damaged this process or its context, which must not be used again."""
     compiling: bool = False
     """The wait that follows is for a compiler and not for a kernel, so the limit for builds applies."""

@@ -41,10 +41,10 @@ def stage(rig, status, binary, code=None, listing=None, registers=None, read=Non
     return Result(status, kernels={"k": kernel}, files=stored, read=read)
 
 
-def timed(nanoseconds, final=True, error="", spoiled=False):
+def timed(nanoseconds, final=True, error="", corrupted=False):
     timing = Timing(nanoseconds, 20, "first", steps=(StepTime("k", nanoseconds, (1,), None),))
     diagnostics = (Diagnostic(None, None, None, "error", error),) if error else ()
-    return Measured(final, {"k": {"default": timing}}, diagnostics=diagnostics, spoiled=spoiled)
+    return Measured(final, {"k": {"default": timing}}, diagnostics=diagnostics, corrupted=corrupted)
 
 
 class Worker:

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from clwatch.protocol.launch import Runs
-from clwatchd.jobs import Contender, Measured, RunJob
+from clwatchd.jobs import Executable, Measured, RunJob
 from clwatchd.worker.backends import opencl
 from support.worker import Worker
 
@@ -29,7 +29,7 @@ def toolchain(kind):
     return found[0 if kind == "system" else -1] if found else None
 
 
-class Rig:
+class DeviceWorkers:
     def __init__(self, kind, scratch):
         self._toolchain, self._scratch, self._workers = toolchain(kind), scratch, 0
         self.builder, self.runner = self._worker(), self._worker()
@@ -60,7 +60,7 @@ class Rig:
             built = self.builder.build(self.target, files, **settings)
             assert built.status == "ok", built.diagnostics
             source = self.builder.job(self.target, files, **settings)
-            self._built[key] = Contender(
+            self._built[key] = Executable(
                 built.files["program.bin"], built.kernels, source.recipe.defines, source=source
             )
         return self._built[key]

@@ -22,7 +22,7 @@ from clwatchd.dispatch.pool import Pool, PoolKey
 from clwatchd.dispatch.process import Died, GaveUp, Silent, Worker, WorkerError
 from clwatchd.dispatch.scheduler import Scheduler, Terms, Ticket
 from clwatchd.evaluate.builder import Lacking, build_job, content
-from clwatchd.jobs import Contender, Interrupt, Measured, RunJob
+from clwatchd.jobs import Executable, Interrupt, Measured, RunJob
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.inputs import Inputs
 from clwatchd.toolchains.toolchain import Toolchain
@@ -194,20 +194,20 @@ class Measurer:
         finally:
             interrupter.cancel()
             run.worker = None
-        if found.spoiled:
+        if found.corrupted:
             worker.kill()
         return replace(found, interrupted=found.interrupted or disturbed.is_set())
 
 
 def _order(job: Runnable, others: Comparands, blobs: Blobs, worker: Worker) -> RunJob:
-    def contender(build: Runnable, source: Runnable) -> Contender:
+    def executable(build: Runnable, source: Runnable) -> Executable:
         """`source` tells the types of the arguments, which edited assembly may not."""
         kernels = {}
         for name, kernel in build.kernels.items():
             arguments = kernel.arguments or source.kernels.get(name, kernel).arguments
             kernels[name] = replace(kernel, timings={}, arguments=arguments)
         has_same_files = source.inputs.files.items() <= job.inputs.files.items()
-        return Contender(
+        return Executable(
             content(BINARY, build.binary, blobs),
             kernels,
             build.inputs.recipe.defines,
@@ -220,13 +220,13 @@ def _order(job: Runnable, others: Comparands, blobs: Blobs, worker: Worker) -> R
             source=None if has_same_files else build_job(source.inputs, blobs, None),
         )
 
-    def if_intact(build: Runnable | None) -> Contender | None:
+    def if_intact(build: Runnable | None) -> Executable | None:
         with contextlib.suppress(Lacking):
-            return contender(build, build) if build else None
+            return executable(build, build) if build else None
         return None
 
     original = others.previous if others.previous and _is_source(others.previous) else None
-    current = contender(job, original if original and not _is_source(job) else job)
+    current = executable(job, original if original and not _is_source(job) else job)
     previous, reference = if_intact(others.previous), if_intact(others.reference)
     data = {name: content(name, sha, blobs) for name, sha in job.data.items()}
     own = build_job(job.inputs, blobs, worker)
@@ -254,4 +254,4 @@ def _fate(run: _Run, error: WorkerError) -> Measured:
         message += ". Does it reach outside its buffers?"
     kernel = next((case.kernel for case in cases(run.current.runs) if case.title == run.latest.running), None)
     fault = Diagnostic(run.current.inputs.recipe.sources[-1], None, None, "error", message, kernel=kernel)
-    return replace(run.latest, final=True, spoiled=True, diagnostics=(*run.latest.diagnostics, fault))
+    return replace(run.latest, final=True, corrupted=True, diagnostics=(*run.latest.diagnostics, fault))

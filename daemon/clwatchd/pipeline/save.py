@@ -86,7 +86,7 @@ async def stages(
             work.data,
             aside=job.is_aside,
             narrowed=bool(work.runs) and work.runs != work.launches,
-            crashed=report.status == "error" and bool(evaluation.measured and evaluation.measured.spoiled),
+            crashed=report.status == "error" and bool(evaluation.measured and evaluation.measured.corrupted),
         )
         previous.follow(saved, save.commit)
         ran = _runnable(saved) if saved.timed else None

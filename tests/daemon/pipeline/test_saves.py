@@ -52,7 +52,7 @@ async def test_a_build_that_hung_beside_a_save_is_not_run_beside_the_next(tmp_pa
     rig = Rig(tmp_path, kind="cpu")
     await rig.finish(b"one")
     await rig.finish(b"wrong", measured=timed(1, error="differs"))
-    await rig.finish(b"hangs", measured=timed(1, error="was stopped", spoiled=True))
+    await rig.finish(b"hangs", measured=timed(1, error="was stopped", corrupted=True))
     await rig.finish(b"two")
     binaries = [run.others.previous and rig.blobs.get(run.others.previous.binary) for run in rig.runs]
     assert binaries == [None, b"one", b"one", None]

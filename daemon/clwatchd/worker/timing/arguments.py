@@ -11,8 +11,8 @@ from clwatch.protocol.launch import Data, Step, Value
 from clwatch.protocol.report import Argument
 from clwatchd.worker.timing import contents, images
 from clwatchd.worker.timing.contents import Content, check_keys, worked_out
-from clwatchd.worker.timing.entrant import Entrant
 from clwatchd.worker.timing.layouts import is_struct
+from clwatchd.worker.timing.loaded_build import LoadedBuild
 from clwatchd.worker.timing.problems import ImpossibleError
 
 _EXPECTED = {
@@ -49,13 +49,13 @@ Given = bytes | Local | Sampler | Shared | None
 class Arguments:
     """Those of all steps of one launch, which may share buffers."""
 
-    def __init__(self, entrant: Entrant) -> None:
-        self._entrant = entrant
-        self.buffers: dict[str, tuple[Content, images.Picture | None]] = {}
+    def __init__(self, build: LoadedBuild) -> None:
+        self._build = build
+        self.buffers: dict[str, tuple[Content, images.ImageLayout | None]] = {}
 
     def of(self, step: Step, names: Names, prefix: str) -> dict[Argument, Given]:
         """`prefix` comes before the names of buffers that are described in place."""
-        signature = self._entrant.figures(step.kernel).arguments
+        signature = self._build.figures(step.kernel).arguments
         if signature is None:
             raise MisfitError(f"this build does not describe the arguments of {step.kernel}")
         known = [argument.name for argument in signature]
@@ -65,7 +65,7 @@ class Arguments:
         given = {}
         for argument in signature:
             try:
-                value = self._entrant.runs.argument(step, argument.name)
+                value = self._build.runs.argument(step, argument.name)
                 given[argument] = self._given(argument, value, names, prefix)
             except LaunchError as error:
                 whose = f" of {step.kernel}" * bool(prefix)
@@ -79,10 +79,10 @@ class Arguments:
         if kind == "value":
             data = value if isinstance(value, Data) else Data()
             check_keys(data, contents.KEYS)
-            layout = self._entrant.type(data.type or element, value)
+            layout = self._build.type(data.type or element, value)
             if not layout.itemsize or (is_struct(layout) and not isinstance(value, Data)):
                 raise MisfitError(f"expected {{ fields = {{ ... }} }} for a struct, found {value!r}")
-            content = Content(argument.name, layout, 1, worked_out(value, names), self._entrant.files, True)
+            content = Content(argument.name, layout, 1, worked_out(value, names), self._build.files, True)
             return next(content.chunks()).tobytes()
         if kind in ("buffer", "image"):
             return self._shared(argument, value, names, prefix)
@@ -95,11 +95,11 @@ class Arguments:
         if value.count is None:
             raise MisfitError(f"expected {_EXPECTED[kind]}")
         return Local(
-            positive(value.count, names, "count") * self._entrant.type(value.type or element, value).itemsize
+            positive(value.count, names, "count") * self._build.type(value.type or element, value).itemsize
         )
 
     def _shared(self, argument: Argument, value: Value, names: Names, prefix: str) -> Shared | None:
-        kind, named = cltypes.kind(argument), self._entrant.runs.buffers
+        kind, named = cltypes.kind(argument), self._build.runs.buffers
         if isinstance(value, str) and value in named:
             name, data = value, named[value]
         elif isinstance(value, Data):
@@ -115,10 +115,10 @@ class Arguments:
         if name not in self.buffers:
             make = self._image if kind == "image" else self._buffer
             self.buffers[name] = make(name, cltypes.element(argument), data, names)
-        content, picture = self.buffers[name]
-        if (picture.type if picture else None) != (cltypes.element(argument) if kind == "image" else None):
-            raise MisfitError(f"{name} is already in use as {picture.type if picture else 'a buffer'}")
-        most = self._entrant.bench.device.max_constant_buffer_size
+        content, image = self.buffers[name]
+        if (image.type if image else None) != (cltypes.element(argument) if kind == "image" else None):
+            raise MisfitError(f"{name} is already in use as {image.type if image else 'a buffer'}")
+        most = self._build.harness.device.max_constant_buffer_size
         if argument.address_space == "constant" and content.size > most:
             raise ImpossibleError(
                 f"it takes {content.size} bytes, and this device's constant buffers hold {most}"
@@ -127,8 +127,8 @@ class Arguments:
 
     def _buffer(self, name: str, element: str, given: Data, names: Names) -> tuple[Content, None]:
         check_keys(given, ("count", *contents.KEYS))
-        files, data = self._entrant.files, worked_out(given, names)
-        layout = self._entrant.type(given.type or element, given)
+        files, data = self._build.files, worked_out(given, names)
+        layout = self._build.type(given.type or element, given)
         count = contents.natural_count(data, layout, files)
         if given.count is not None:
             held, count = count, positive(given.count, names, "count")
@@ -138,10 +138,12 @@ class Arguments:
             raise MisfitError(f"it has no size; expected {_EXPECTED['buffer']}")
         return Content(name, layout, count, data, files), None
 
-    def _image(self, name: str, element: str, given: Data, names: Names) -> tuple[Content, images.Picture]:
+    def _image(
+        self, name: str, element: str, given: Data, names: Names
+    ) -> tuple[Content, images.ImageLayout]:
         check_keys(given, images.KEYS)
-        files, data = self._entrant.files, worked_out(given, names)
-        picture = images.picture(element, given, names, files)
+        files, data = self._build.files, worked_out(given, names)
+        image = images.layout_of(element, given, names, files)
         if data == Data(seed=data.seed):
-            data = replace(data, random=picture.whole_range())
-        return Content(name, picture.pixel, picture.count, data, files), picture
+            data = replace(data, random=image.whole_range())
+        return Content(name, image.pixel, image.count, data, files), image

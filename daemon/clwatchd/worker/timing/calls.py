@@ -14,7 +14,7 @@ from clwatch.protocol.launch import Step
 from clwatchd.occupancy.model import occupancy
 from clwatchd.worker.backends.opencl.devices import processor
 from clwatchd.worker.timing.arguments import Arguments, Given, Local, Sampler, Shared
-from clwatchd.worker.timing.entrant import Entrant
+from clwatchd.worker.timing.loaded_build import LoadedBuild
 from clwatchd.worker.timing.memory import Memory
 from clwatchd.worker.timing.problems import ImpossibleError
 
@@ -28,12 +28,14 @@ _REFUSALS = (
 
 
 class Call:
-    def __init__(self, entrant: Entrant, step: Step, names: Names, arguments: Arguments, prefix: str) -> None:
-        self._entrant = entrant
-        self._bench = entrant.bench
+    def __init__(
+        self, build: LoadedBuild, step: Step, names: Names, arguments: Arguments, prefix: str
+    ) -> None:
+        self._build = build
+        self._harness = build.harness
         self.name = step.kernel
-        self.figures = entrant.figures(step.kernel)
-        names = {**_device_names(self._bench.device), **names}
+        self.figures = build.figures(step.kernel)
+        names = {**_device_names(self._harness.device), **names}
         self.local_size = self._local_size(step, names)
         names = {**_axes("local", self.local_size), **names}
         self.global_size = tuple(positive(size, names, "global") for size in step.global_size)
@@ -50,7 +52,7 @@ class Call:
     def occupancy(self) -> Occupancy | None:
         if not self.local_size:
             return None
-        chip = processor(self._bench.device)
+        chip = processor(self._harness.device)
         return occupancy(chip, self.figures, math.prod(self.local_size), self._local_arguments)
 
     @property
@@ -73,7 +75,7 @@ class Call:
                 )
             if required and local != required[:dimensions]:
                 raise ImpossibleError(f"local is {shape(local)}, but {self.name} requires {shape(required)}")
-        most, sides = self._bench.device.max_work_group_size, self._bench.device.max_work_item_sizes
+        most, sides = self._harness.device.max_work_group_size, self._harness.device.max_work_item_sizes
         if local and (math.prod(local) > most or any(a > b for a, b in zip(local, sides, strict=False))):
             raise ImpossibleError(
                 f"local is {shape(local)}; this device takes {most} work-items a group, within {shape(sides)}"
@@ -81,10 +83,10 @@ class Call:
         return local
 
     def bind(self, program: cl.Program, memories: Mapping[str, Memory]) -> None:
-        self.kernel = self._entrant.kernel(program, self.name)
+        self.kernel = self._build.kernel(program, self.name)
         # PoCL aborts when local memory runs out, so the driver's own check cannot be waited for.
         needed = (self.figures.local_bytes or 0) + self._local_arguments
-        if needed > (most := self._bench.device.local_mem_size):
+        if needed > (most := self._harness.device.local_mem_size):
             raise ImpossibleError(f"{self.name} needs {needed} bytes of local memory; this device has {most}")
         self._held.clear()
         for index, (argument, given) in enumerate(self.given.items()):
@@ -107,18 +109,18 @@ class Call:
                     getattr(cl.addressing_mode, addressing.upper()),
                     getattr(cl.filter_mode, filter_mode.upper()),
                 )
-                return cl.Sampler(self._bench.context, normalized, *modes)
+                return cl.Sampler(self._harness.context, normalized, *modes)
         return given
 
     def enqueue(self) -> cl.Event:
         try:
             return cl.enqueue_nd_range_kernel(
-                self._bench.queue, self.kernel, self.global_size, self.local_size
+                self._harness.queue, self.kernel, self.global_size, self.local_size
             )
         except cl.Error as error:
             if error.code not in _REFUSALS:
                 raise
-            self._bench.queue.finish()  # raises if the trouble is an earlier kernel's
+            self._harness.queue.finish()  # raises if the trouble is an earlier kernel's
             raise ImpossibleError(self._refusal(error)) from None
 
     def _refusal(self, error: cl.Error) -> str:

@@ -16,11 +16,11 @@ import pyopencl as cl
 
 from clwatch.protocol.launch import Tolerance
 from clwatch.protocol.timing import Against, Difference
-from clwatchd.worker.timing.arm import Arm
+from clwatchd.worker.timing.bound_launch import BoundLaunch
 from clwatchd.worker.timing.contents import Content
 from clwatchd.worker.timing.layouts import Type
 from clwatchd.worker.timing.numbers import EVIDENCE_BYTES, Numbers, numbers
-from clwatchd.worker.timing.problems import COMPILING, OverrunError, Work
+from clwatchd.worker.timing.problems import COMPILING, Interruptible, OverrunError
 
 RELATIVE = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 """By a float's size in bytes: room for sums in another order, and for fused multiply-adds."""
@@ -35,7 +35,7 @@ _HOPELESS = 32  # numbers that still disagree, times the rounds that have excuse
 class Trusted:
     """The build that shows how far rounding can move the numbers of one of its outputs."""
 
-    arm: Arm
+    launch: BoundLaunch
     name: str
     view: Callable[[cl.Buffer], cl.Buffer] = lambda buffer: buffer
     """Turns that output into the type in which it is compared."""
@@ -48,11 +48,11 @@ def difference(
     tolerance: Tolerance,
     against: Against,
     trusted: Trusted,
-) -> Work[Difference | None]:
-    bench = trusted.arm.bench
-    if bench.equal(found, wanted, content.size):
+) -> Interruptible[Difference | None]:
+    harness = trusted.launch.harness
+    if harness.equal(found, wanted, content.size):
         return None
-    kinds, apart = list(numbers(bench, content.type, content.count)), []
+    kinds, apart = list(numbers(harness, content.type, content.count)), []
     for kind in kinds:
         bounds = _bounds(kind.scalar, tolerance)
         yield COMPILING
@@ -62,7 +62,7 @@ def difference(
             count, first = yield from _beyond_rounding(kind, recount, (count, first), bounds[0], trusted)
         if count:
             apart.append((kind, count, first))
-    yield trusted.arm.title
+    yield trusted.launch.title
     if not apart:
         return None
     kind, _, first = min(apart, key=lambda one: one[0].place(one[2]))
@@ -93,30 +93,30 @@ def _beyond_rounding(
     apart: tuple[int, int],
     relative: float,
     trusted: Trusted,
-) -> Work[tuple[int, int]]:
+) -> Interruptible[tuple[int, int]]:
     """The count and the first of those numbers that are also further apart than their terms allow."""
-    arm, bench = trusted.arm, trusted.arm.bench
-    if output.total * EVIDENCE_BYTES > bench.device.max_mem_alloc_size:
+    launch, harness = trusted.launch, trusted.launch.harness
+    if output.total * EVIDENCE_BYTES > harness.device.max_mem_alloc_size:
         return apart
-    evidence = bench.zeros(output.total * EVIDENCE_BYTES)
-    usual = trusted.view(arm.output[trusted.name])
+    evidence = harness.zeros(output.total * EVIDENCE_BYTES)
+    usual = trusted.view(launch.output[trusted.name])
     with suppress(OverrunError):  # the kernel cannot take changed inputs, so there is no more to learn
-        for scalar, inputs in _inputs(arm):
+        for scalar, inputs in _inputs(launch):
             low_bits, step = _slight_change(scalar, output.scalar)
-            ceiling = _NOISE * relative * max(kind.typical(arm.start[name]) for name, kind in inputs)
+            ceiling = _NOISE * relative * max(kind.typical(launch.start[name]) for name, kind in inputs)
             fruitless = 0
             for turn in range(_ROUNDS):
                 for far in (False, True):
                     yield COMPILING
-                    arm.restore()
+                    launch.restore()
                     for seed, (name, kind) in enumerate(inputs, (2 * turn + far) * len(inputs) + 1):
-                        with arm.memories[name].changing() as buffer:
+                        with launch.memories[name].changing() as buffer:
                             kind.perturb(
-                                buffer, arm.start[name], seed * 2654435761 % 2**32, low_bits * (not far)
+                                buffer, launch.start[name], seed * 2654435761 % 2**32, low_bits * (not far)
                             )
-                    yield from arm.run(f"{arm.title}, on slightly changed inputs")
+                    yield from launch.run(f"{launch.title}, on slightly changed inputs")
                     yield COMPILING
-                    changed = trusted.view(arm.memories[trusted.name].readable())
+                    changed = trusted.view(launch.memories[trusted.name].readable())
                     restart, floats = not (turn or far), scalar.kind == "f"
                     output.observe(changed, usual, evidence, far=far, restart=restart, floats=floats)
                 before, apart = apart[0], recount(evidence, relative / step, ceiling)
@@ -128,12 +128,12 @@ def _beyond_rounding(
     return apart
 
 
-def _inputs(arm: Arm) -> list[tuple[Type, list[tuple[str, Numbers]]]]:
+def _inputs(launch: BoundLaunch) -> list[tuple[Type, list[tuple[str, Numbers]]]]:
     """The numbers that may be changed, by type. Integers come last: they only tell of what no float moves."""
     found: dict[Type, list[tuple[str, Numbers]]] = {}
-    for name, (content, _) in arm.buffers.items():
-        is_made_up = content.is_random and name not in arm.prepared
-        for kind in numbers(arm.bench, content.type, content.count):
+    for name, (content, _) in launch.buffers.items():
+        is_made_up = content.is_random and name not in launch.prepared
+        for kind in numbers(launch.harness, content.type, content.count):
             # Wide integers that were given may be links or offsets, which must stay consistent.
             if kind.scalar.kind == "f" or kind.scalar.itemsize <= 2 or is_made_up:
                 found.setdefault(kind.scalar, []).append((name, kind))

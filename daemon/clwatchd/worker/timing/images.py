@@ -35,7 +35,7 @@ _FILE_CHANNELS = {1: "r", 2: "rg", 4: "rgba"}
 
 
 @dataclass(frozen=True)
-class Picture:
+class ImageLayout:
     type: str
     size: tuple[int, ...]
     channels: str
@@ -71,7 +71,7 @@ class Picture:
             ) from None
 
 
-def picture(type_name: str, data: Data, names: Names, files: Files) -> Picture:
+def layout_of(type_name: str, data: Data, names: Names, files: Files) -> ImageLayout:
     if type_name not in cltypes.IMAGES:
         raise MisfitError(f"clwatch can make only these images: {', '.join(cltypes.IMAGES)}")
     dimensions = cltypes.IMAGES[type_name]
@@ -86,7 +86,7 @@ def picture(type_name: str, data: Data, names: Names, files: Files) -> Picture:
     if len(size) != dimensions or not all(size):
         example = ", ".join(["width", "height", "depth"][:dimensions])
         raise MisfitError(f"expected {{ size = [{example}] }}, or a file of that many dimensions")
-    found = Picture(
+    found = ImageLayout(
         type_name, size, (data.channels or channels).lower(), (data.format or pixel_format).lower()
     )
     for key, value, known in (("channels", found.channels, _CHANNELS), ("format", found.format, _FORMATS)):

@@ -11,13 +11,13 @@ from clwatch.languages import cltypes
 from clwatch.protocol.report import Argument
 from clwatchd.worker.timing import conversions, layouts
 from clwatchd.worker.timing.arguments import Local, Sampler
-from clwatchd.worker.timing.arm import Arm
+from clwatchd.worker.timing.bound_launch import BoundLaunch
 from clwatchd.worker.timing.calls import Call
 
 T = TypeVar("T")
 
 
-def differ_only_in_inputs(ours: Arm, theirs: Arm) -> bool:
+def differ_only_in_inputs(ours: BoundLaunch, theirs: BoundLaunch) -> bool:
     """Whether the same code has other data or values. A new shape of launch for the same ones does not count."""
     calls = list(zip(ours.every_call, theirs.every_call, strict=False))
     return (
@@ -27,13 +27,13 @@ def differ_only_in_inputs(ours: Arm, theirs: Arm) -> bool:
     )
 
 
-def buffers(ours: Arm, theirs: Arm) -> dict[str, str]:
+def buffers(ours: BoundLaunch, theirs: BoundLaunch) -> dict[str, str]:
     """Their name for each of our buffers. A renamed one is known by its use and its description, then its place."""
-    keys: tuple[Callable[[Arm, str], Hashable], ...] = (
-        lambda arm, name: name,
-        lambda arm, name: (name in arm.written, arm.buffers[name][0].description),
-        lambda arm, name: (name in arm.written, conversions.length(arm.buffers[name][0])),
-        lambda arm, name: name in arm.written or object(),
+    keys: tuple[Callable[[BoundLaunch, str], Hashable], ...] = (
+        lambda launch, name: name,
+        lambda launch, name: (name in launch.written, launch.buffers[name][0].description),
+        lambda launch, name: (name in launch.written, conversions.length(launch.buffers[name][0])),
+        lambda launch, name: name in launch.written or object(),
     )
     pairs: dict[str, str] = {}
     for key in keys:
@@ -43,12 +43,14 @@ def buffers(ours: Arm, theirs: Arm) -> dict[str, str]:
     return {name: pairs[name] for name in ours.buffers if name in pairs}
 
 
-def twins(ours: Arm, theirs: Arm, pairs: dict[str, str], *, relaunch: bool) -> Iterator[tuple[Arm, Arm]]:
+def twins(
+    ours: BoundLaunch, theirs: BoundLaunch, pairs: dict[str, str], *, relaunch: bool
+) -> Iterator[tuple[BoundLaunch, BoundLaunch]]:
     """The two builds set up anew with equal data; then, with `relaunch`, with our values and sizes as well.
 
     Each build's own values are tried first, because a rewrite may change what they mean.
     """
-    seen = [(ours.launch, theirs.launch)]
+    seen = [(ours.identity, theirs.identity)]
     for whole in (False, True)[: 1 + relaunch]:
         new, old = ours.twin(), theirs.twin()
         resized = whole and _follows_sizes(ours, theirs, pairs)
@@ -58,9 +60,9 @@ def twins(ours: Arm, theirs: Arm, pairs: dict[str, str], *, relaunch: bool) -> I
         if whole and len(new.every_call) == len(old.every_call):
             for call, earlier in zip(new.every_call, old.every_call, strict=True):
                 _relaunch(call, earlier, resized)
-        if (new.launch, old.launch) not in seen:
-            seen.append((new.launch, old.launch))
-            yield ours if new.launch == ours.launch else new, old
+        if (new.identity, old.identity) not in seen:
+            seen.append((new.identity, old.identity))
+            yield ours if new.identity == ours.identity else new, old
 
 
 def _paired(
@@ -76,7 +78,7 @@ def _paired(
     return {one: others.pop(0) for one in ours if (others := waiting.get(our_key(one)))}
 
 
-def _follows_sizes(ours: Arm, theirs: Arm, pairs: dict[str, str]) -> bool:
+def _follows_sizes(ours: BoundLaunch, theirs: BoundLaunch, pairs: dict[str, str]) -> bool:
     """Whether the problem's size changed, and not the share of it that a work-item takes."""
     if len(ours.every_call) != len(theirs.every_call):
         return False
@@ -95,22 +97,22 @@ def _items(call: Call) -> int:
     return math.prod(call.global_size)
 
 
-def _share(new: Arm, name: str, old: Arm, other: str, resized: bool) -> None:
+def _share(new: BoundLaunch, name: str, old: BoundLaunch, other: str, resized: bool) -> None:
     """The data comes from the narrower type, which both can hold."""
-    (ours, our_picture), (theirs, picture) = new.buffers[name], old.buffers[other]
+    (ours, our_image), (theirs, image) = new.buffers[name], old.buffers[other]
     if not conversions.common(ours, theirs):
         return
     if conversions.is_narrower(theirs, ours):
-        new.buffers[name] = conversions.holding(theirs, ours, ours.count), our_picture
+        new.buffers[name] = conversions.holding(theirs, ours, ours.count), our_image
     count = theirs.count
-    if resized and picture and our_picture and picture.type == our_picture.type:
-        picture, count = replace(picture, size=our_picture.size), our_picture.count
-    elif resized and not picture:  # never smaller, since a build may have a size compiled in
+    if resized and image and our_image and image.type == our_image.type:
+        image, count = replace(image, size=our_image.size), our_image.count
+    elif resized and not image:  # never smaller, since a build may have a size compiled in
         alike = conversions.same_bytes(ours, theirs)
         growth = (ours.size, theirs.size) if alike else (conversions.length(ours), conversions.length(theirs))
         count = max(count, -(-count * growth[0] // growth[1]))
     source = theirs if conversions.is_narrower(theirs, ours) else ours
-    old.buffers[other] = conversions.holding(source, theirs, count), picture
+    old.buffers[other] = conversions.holding(source, theirs, count), image
 
 
 def _relaunch(new: Call, old: Call, resized: bool) -> None:

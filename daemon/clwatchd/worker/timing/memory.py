@@ -9,9 +9,9 @@ import numpy as np
 import pyopencl as cl
 
 from clwatchd.worker.timing.contents import Content
-from clwatchd.worker.timing.images import Picture
+from clwatchd.worker.timing.images import ImageLayout
 from clwatchd.worker.timing.layouts import Array
-from clwatchd.worker.timing.problems import Work
+from clwatchd.worker.timing.problems import Interruptible
 
 GUARD_BYTES = 64 << 10
 """On each side. A multiple of any device's alignment for sub-buffers."""
@@ -20,9 +20,9 @@ GUARD_BYTES = 64 << 10
 class Memory:
     """Shared by the builds that are compared, so that neither gains by where its data lies."""
 
-    def __init__(self, queue: cl.CommandQueue, content: Content, picture: Picture | None) -> None:
+    def __init__(self, queue: cl.CommandQueue, content: Content, image: ImageLayout | None) -> None:
         self._queue = queue
-        self._picture = picture
+        self._image = image
         self.name = content.name
         self.size = content.size
         self.initial = self._allocate(self.size)
@@ -32,8 +32,8 @@ class Memory:
         self._guards: list[tuple[int, Array]] = []
         self.handle: cl.Buffer | cl.Image
         """What the kernel is given."""
-        if picture:
-            self.handle = picture.create(queue.context)
+        if image:
+            self.handle = image.create(queue.context)
             return
         self._whole = self._allocate(self.size + 2 * GUARD_BYTES)
         self.handle = self._whole.get_sub_region(GUARD_BYTES, self.size)
@@ -49,7 +49,7 @@ class Memory:
     def footprint(self) -> int:
         return self.size * (2 + len(self._copies)) + 2 * GUARD_BYTES
 
-    def fill(self, content: Content) -> Work[None]:
+    def fill(self, content: Content) -> Interruptible[None]:
         offset = 0
         for chunk in content.chunks():
             cl.enqueue_copy(self._queue, self.initial, chunk, dst_offset=offset)
@@ -105,8 +105,8 @@ class Memory:
         return cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size)
 
     def _copy(self, to: Any, source: Any) -> None:
-        if self._picture:
-            region = self._picture.size
+        if self._image:
+            region = self._image.size
             where: dict[str, Any] = {"offset": 0, "origin": (0,) * len(region), "region": region}
             cl.enqueue_copy(self._queue, to, source, **where)
         else:

@@ -7,7 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 from clwatch.languages import cltypes
-from clwatchd.worker.timing.bench import Bench
+from clwatchd.worker.timing.harness import Harness
 from clwatchd.worker.timing.layouts import Type, places
 
 EVIDENCE_BYTES = 8
@@ -21,16 +21,18 @@ _NAMES = {np.dtype(code): name for name, code in cltypes.SCALARS.items()}
 class Numbers:
     """Those of one scalar type among `rows` elements."""
 
-    def __init__(self, bench: Bench, element: Type, rows: int, scalar: Type, labels: dict[int, str]) -> None:
-        self._bench = bench
+    def __init__(
+        self, harness: Harness, element: Type, rows: int, scalar: Type, labels: dict[int, str]
+    ) -> None:
+        self._harness = harness
         self._stride = element.itemsize
         self._rows = rows
         self._offsets = sorted(labels)
         self._labels = labels
         # A device without doubles can only have copied them.
-        self.scalar = np.dtype("u8") if scalar == "f8" and not bench.device.double_fp_config else scalar
+        self.scalar = np.dtype("u8") if scalar == "f8" and not harness.device.double_fp_config else scalar
         self.total = rows * len(labels)
-        self._table = bench.upload(np.array(self._offsets, np.uint32))
+        self._table = harness.upload(np.array(self._offsets, np.uint32))
 
     def place(self, index: int) -> int:
         """In bytes."""
@@ -43,12 +45,12 @@ class Numbers:
         return f"[{row}]{self._labels[offset]}"
 
     def read(self, buffer: cl.Buffer, index: int) -> Any:
-        return self._bench.read(buffer, self.place(index), self.scalar.itemsize).view(self.scalar)[0]
+        return self._harness.read(buffer, self.place(index), self.scalar.itemsize).view(self.scalar)[0]
 
     def typical(self, buffer: cl.Buffer) -> float:
         """The median magnitude in a sample, leaving out zeros and what can only be a sentinel."""
         rows = min(self._rows, max(1, _SAMPLE_BYTES // self._stride))
-        raw = self._bench.read(buffer, (self._rows - rows) // 2 * self._stride, rows * self._stride)
+        raw = self._harness.read(buffer, (self._rows - rows) // 2 * self._stride, rows * self._stride)
         columns = np.add.outer(self._offsets, np.arange(self.scalar.itemsize)).ravel()
         with np.errstate(invalid="ignore"):
             sizes = np.abs(raw.reshape(rows, -1)[:, columns].ravel().view(self.scalar).astype(np.float64))
@@ -82,22 +84,22 @@ class Numbers:
         ceiling: float = 0,
     ) -> tuple[int, int]:
         """How many are outside the relative and absolute bounds, and the first one's index."""
-        bench, count, lowest = self._bench, 0, self.total
+        harness, count, lowest = self._harness, 0, self.total
         with np.errstate(over="ignore"):
             *limits, most = np.array((*bounds, ceiling), "f8" if self.scalar == "f8" else "f4")
-            rounding = evidence or bench.flag, np.float32(gain), most
+            rounding = evidence or harness.flag, np.float32(gain), most
         for first in range(0, self.total, _SLICE):
-            cl.enqueue_copy(bench.queue, bench.flag, np.array((0, 2**32 - 1), np.uint32))
-            self._run("disagree", first, found, wanted, *limits, *rounding, bench.flag)
-            outside, index = map(int, bench.read(bench.flag, 0, 8).view(np.uint32))
+            cl.enqueue_copy(harness.queue, harness.flag, np.array((0, 2**32 - 1), np.uint32))
+            self._run("disagree", first, found, wanted, *limits, *rounding, harness.flag)
+            outside, index = map(int, harness.read(harness.flag, 0, 8).view(np.uint32))
             count, lowest = count + outside, min(lowest, first + index) if outside else lowest
         return count, lowest
 
     def _run(self, name: str, first: int, *arguments: Any) -> None:
         count = min(_SLICE, self.total - first)
         shape = np.array((count, self._stride, len(self._offsets)), np.uint32)
-        kernel = self._bench.kernel("numbers.cl", name, self._defines())
-        self._bench.launch(kernel, -(-count // _EACH), np.uint64(first), *shape, self._table, *arguments)
+        kernel = self._harness.kernel("numbers.cl", name, self._defines())
+        self._harness.launch(kernel, -(-count // _EACH), np.uint64(first), *shape, self._table, *arguments)
 
     def _defines(self) -> tuple[tuple[str, object], ...]:
         scalar, size = self.scalar, self.scalar.itemsize
@@ -116,6 +118,6 @@ class Numbers:
         )
 
 
-def numbers(bench: Bench, element: Type, rows: int) -> Iterator[Numbers]:
+def numbers(harness: Harness, element: Type, rows: int) -> Iterator[Numbers]:
     for scalar, labels in places(element).items():
-        yield Numbers(bench, element, rows, scalar, labels)
+        yield Numbers(harness, element, rows, scalar, labels)

@@ -11,10 +11,10 @@ from clwatch.protocol.errors import suggest
 from clwatch.protocol.launch import Data, Method
 from clwatch.protocol.timing import Against, Difference, NotCompared
 from clwatchd.worker.timing import conversions, matching
-from clwatchd.worker.timing.arm import Arm
+from clwatchd.worker.timing.bound_launch import BoundLaunch
 from clwatchd.worker.timing.contents import Content
 from clwatchd.worker.timing.differences import Trusted, difference
-from clwatchd.worker.timing.problems import COMPILING, Work
+from clwatchd.worker.timing.problems import COMPILING, Interruptible
 
 # The most further runs, and the nanoseconds that they may take. The other build gets more, and only when
 # this one varies: to miss its rare race would put the blame on this one.
@@ -33,17 +33,17 @@ class _Outcome:
 class Output:
     """The current build's, kept on the device while others use its buffers."""
 
-    def __init__(self, arm: Arm, method: Method) -> None:
-        self._arm = arm
+    def __init__(self, launch: BoundLaunch, method: Method) -> None:
+        self._launch = launch
         self._method = method
-        self._names = _outputs(arm)
+        self._names = _outputs(launch)
         self._differences: dict[tuple[Against, str], Difference] = {}
-        self._others: dict[Against, tuple[Arm, dict[str, str]]] = {}
+        self._others: dict[Against, tuple[BoundLaunch, dict[str, str]]] = {}
         self.compared: list[Against] = []
         self.not_compared: list[NotCompared] = []
         self.repeatable: bool | None = None
         self.newly_unrepeatable = False
-        arm.keep_output()
+        launch.keep_output()
 
     @property
     def differences(self) -> tuple[Difference, ...]:
@@ -54,28 +54,28 @@ class Output:
         if self._method.outputs != ():
             self.not_compared.append(NotCompared(against, "output", reason))
 
-    def is_that_of(self, against: Against, other: Arm | None = None) -> None:
+    def is_that_of(self, against: Against, other: BoundLaunch | None = None) -> None:
         """The other build is the same machine code, so on the same inputs it is the same computation."""
         self.compared += [against] * bool(self._names)
         if other:
-            self._others[against] = other, matching.buffers(self._arm, other)
+            self._others[against] = other, matching.buffers(self._launch, other)
 
-    def compare_with(self, other: Arm, against: Against) -> Work[None]:
+    def compare_with(self, other: BoundLaunch, against: Against) -> Interruptible[None]:
         """`other` has just run."""
         if self._method.outputs == ():
             return
-        arm, theirs = self._arm, _outputs(other)
-        pairs = matching.buffers(arm, other)
+        launch, theirs = self._launch, _outputs(other)
+        pairs = matching.buffers(launch, other)
         self._others[against] = other, pairs
         is_chosen = self._method.outputs is not None
         outputs = {a: b for a, b in pairs.items() if a in self._names or (b in theirs and not is_chosen)}
-        outcome = yield from self._attempt(arm, other, outputs, against)
-        for ours, twin in matching.twins(arm, other, pairs, relaunch=against == "previous"):
+        outcome = yield from self._attempt(launch, other, outputs, against)
+        for ours, twin in matching.twins(launch, other, pairs, relaunch=against == "previous"):
             if not (outcome.differences or outcome.obstacles):
                 break
             try:
                 yield COMPILING
-                if ours is not arm:
+                if ours is not launch:
                     yield from ours.first_run()
                     ours.keep_output()
                 yield from twin.first_run()
@@ -95,7 +95,9 @@ class Output:
                 reason = f"the {against} build has no {name}"
                 self.not_compared.append(NotCompared(against, "output", reason, not outputs and bool(theirs)))
 
-    def _attempt(self, ours: Arm, theirs: Arm, outputs: dict[str, str], against: Against) -> Work[_Outcome]:
+    def _attempt(
+        self, ours: BoundLaunch, theirs: BoundLaunch, outputs: dict[str, str], against: Against
+    ) -> Interruptible[_Outcome]:
         """`theirs` has just run."""
         outcome, is_kept, resized = _Outcome(), False, None
         for name, other in outputs.items():
@@ -106,7 +108,7 @@ class Output:
                 continue
             our_view, their_view = (_view(ours, one, content) for one in (a, b))
             found, now = our_view(ours.output[name]), theirs.memories[other].readable
-            if is_kept or not ours.bench.equal(found, their_view(now()), content.size):
+            if is_kept or not ours.harness.equal(found, their_view(now()), content.size):
                 if not is_kept:  # it is about to run again
                     theirs.keep_output()
                 is_kept, wanted = True, their_view(theirs.output[other])
@@ -127,16 +129,16 @@ class Output:
             _give_up(outcome, against, f"it differs, but {resized} has another size")
         return outcome
 
-    def compare_with_files(self) -> Work[None]:
+    def compare_with_files(self) -> Interruptible[None]:
         for name, file in self._method.expect.items():
-            content, picture = self._arm.buffers[name]
+            content, image = self._launch.buffers[name]
             wanted = Content(name, content.type, content.count, Data(file=file), content.files)
             try:
-                memory = yield from self._arm.bench.memory(wanted, picture)
+                memory = yield from self._launch.harness.memory(wanted, image)
             except MisfitError as error:
                 raise MisfitError(f"expect.{name}: {error}") from None
             self.compared += ["expected"] * ("expected" not in self.compared)
-            found, trusted = self._arm.output[name], Trusted(self._arm, name)
+            found, trusted = self._launch.output[name], Trusted(self._launch, name)
             if apart := (
                 yield from difference(
                     content, found, memory.initial, self._method.tolerance, "expected", trusted
@@ -144,12 +146,12 @@ class Output:
             ):
                 self._differences["expected", name] = apart
 
-    def check_repeats(self) -> Work[None]:
+    def check_repeats(self) -> Interruptible[None]:
         """Runs this build again and, where its output varies, finds out whether the others' does."""
         names = [*dict.fromkeys((*self._names, *self._method.expect))]
         if not names:
             return
-        varying = yield from self._varying(self._arm, names, *_REPEATS)
+        varying = yield from self._varying(self._launch, names, *_REPEATS)
         self.repeatable = not varying
         for name, found in varying.items():
             if name in self._method.expect:
@@ -174,30 +176,30 @@ class Output:
                     )
 
     def _varying(
-        self, arm: Arm, names: Iterable[str], most: int, nanoseconds: float
-    ) -> Work[dict[str, Difference]]:
+        self, launch: BoundLaunch, names: Iterable[str], most: int, nanoseconds: float
+    ) -> Interruptible[dict[str, Difference]]:
         """Those of its outputs that differ in a further run."""
         varying: dict[str, Difference] = {}
         left = list(names)
-        for turn in range(min(most, 1 + int(nanoseconds / max(arm.first_ns, 1)))):
+        for turn in range(min(most, 1 + int(nanoseconds / max(launch.first_ns, 1)))):
             if not left:
                 break
             yield COMPILING
-            arm.bench.scramble_local_memory(turn)
-            arm.restore()
-            yield from arm.run(arm.title)
+            launch.harness.scramble_local_memory(turn)
+            launch.restore()
+            yield from launch.run(launch.title)
             changed = {
-                name: arm.memories[name].save("repeated")
+                name: launch.memories[name].save("repeated")
                 for name in left
-                if not arm.bench.equal(
-                    arm.memories[name].readable(), arm.output[name], arm.memories[name].size
+                if not launch.harness.equal(
+                    launch.memories[name].readable(), launch.output[name], launch.memories[name].size
                 )
             }
             for name, again in changed.items():
-                content, trusted = arm.buffers[name][0], Trusted(arm, name)
+                content, trusted = launch.buffers[name][0], Trusted(launch, name)
                 if found := (
                     yield from difference(
-                        content, again, arm.output[name], self._method.tolerance, "previous", trusted
+                        content, again, launch.output[name], self._method.tolerance, "previous", trusted
                     )
                 ):
                     varying[name] = found
@@ -205,24 +207,24 @@ class Output:
         return varying
 
 
-def check_names(arm: Arm, method: Method) -> None:
+def check_names(launch: BoundLaunch, method: Method) -> None:
     for key, names in (("expect", method.expect), ("outputs", method.outputs or ())):
-        if stray := [name for name in names if name not in arm.buffers]:
-            hint = suggest(stray[0], arm.buffers) or f"; it has {', '.join(arm.buffers) or 'none'}"
+        if stray := [name for name in names if name not in launch.buffers]:
+            hint = suggest(stray[0], launch.buffers) or f"; it has {', '.join(launch.buffers) or 'none'}"
             raise MisfitError(f"`{key}` names {stray[0]}, which is no buffer of this launch{hint}")
 
 
-def _outputs(arm: Arm) -> list[str]:
-    chosen = arm.case.entry.outputs
-    return arm.written if chosen is None else [name for name in chosen if name in arm.buffers]
+def _outputs(launch: BoundLaunch) -> list[str]:
+    chosen = launch.case.entry.outputs
+    return launch.written if chosen is None else [name for name in chosen if name in launch.buffers]
 
 
-def _view(arm: Arm, content: Content, common: Content) -> Callable[[cl.Buffer], cl.Buffer]:
+def _view(launch: BoundLaunch, content: Content, common: Content) -> Callable[[cl.Buffer], cl.Buffer]:
     if conversions.same_bytes(content, common):
         return lambda buffer: buffer
-    bench = arm.bench
-    return lambda buffer: bench.upload(
-        conversions.converted(bench.read(buffer, 0, content.size), content, common)
+    harness = launch.harness
+    return lambda buffer: harness.upload(
+        conversions.converted(harness.read(buffer, 0, content.size), content, common)
     )
 
 

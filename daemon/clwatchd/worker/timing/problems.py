@@ -10,7 +10,7 @@ T = TypeVar("T")
 COMPILING = "\0compiling"
 """Yielded before a compile, which may take far longer than a kernel may. It holds until the next name."""
 
-Work = Generator[str | None, None, T]
+Interruptible = Generator[str | None, None, T]
 """Yields at every point where it may be abandoned, and at least once for each run of a slow kernel.
 A string names the user's code that is about to run."""
 

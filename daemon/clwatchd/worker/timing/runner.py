@@ -17,12 +17,12 @@ from clwatchd.jobs import Measured, RunJob
 from clwatchd.worker.analysis.listing import SourceLine
 from clwatchd.worker.backends.interface import Compiler, Unit
 from clwatchd.worker.timing import timed_code
-from clwatchd.worker.timing.bench import Bench, Live
-from clwatchd.worker.timing.entrant import Entrant
-from clwatchd.worker.timing.neighbours import Neighbours
+from clwatchd.worker.timing.contention import Contention
+from clwatchd.worker.timing.harness import Harness, Live
+from clwatchd.worker.timing.loaded_build import LoadedBuild
+from clwatchd.worker.timing.measurement import Measurement
 from clwatchd.worker.timing.printed import Printed
-from clwatchd.worker.timing.problems import COMPILING, ImpossibleError, Work
-from clwatchd.worker.timing.trial import Trial
+from clwatchd.worker.timing.problems import COMPILING, ImpossibleError, Interruptible
 
 _HEARTBEAT = 0.5  # seconds
 
@@ -52,9 +52,9 @@ def run(
 
 
 @cache
-def _open(compiler: Live, target: Target) -> tuple[Bench, Neighbours]:
-    bench = Bench(compiler, target)
-    return bench, Neighbours(bench, target)
+def _open(compiler: Live, target: Target) -> tuple[Harness, Contention]:
+    harness = Harness(compiler, target)
+    return harness, Contention(harness, target)
 
 
 class _Findings:
@@ -65,7 +65,7 @@ class _Findings:
         self.skipped: dict[str, dict[str, str]] = {}
         self.diagnostics: list[Diagnostic] = []
         self.files: dict[str, bytes] = {}
-        self.spoiled = False
+        self.corrupted = False
 
     def error(self, case: Case, message: object) -> None:
         kernel = self._kernels.get(case.kernel, Kernel())
@@ -87,19 +87,19 @@ class _Findings:
             diagnostics=tuple(self.diagnostics),
             files=dict(self.files),
             interrupted=interrupted,
-            spoiled=self.spoiled,
+            corrupted=self.corrupted,
         )
 
 
 def _work(
     compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed: Printed, lines: SourceLine | None
-) -> Work[None]:
+) -> Interruptible[None]:
     yield None
     specialises = timed_code.specialises(compiler, unit)
-    bench, neighbours = _open(compiler, unit.target)
-    current = Entrant(bench, unit, job, job.current, "current")
-    previous = Entrant(bench, unit, job, job.previous, "previous") if job.previous else None
-    reference = Entrant(bench, unit, job, job.reference or job.current, "reference")
+    harness, contention = _open(compiler, unit.target)
+    current = LoadedBuild(harness, unit, job, job.current, "current")
+    previous = LoadedBuild(harness, unit, job, job.previous, "previous") if job.previous else None
+    reference = LoadedBuild(harness, unit, job, job.reference or job.current, "reference")
     varied = job.variant or job.reference is not None
     seen: set[object] = set()
     refused: list[Case] = []
@@ -110,9 +110,9 @@ def _work(
             seen |= identities
             yield case.title
             yield COMPILING  # the probes for types
-            trial = Trial(case, current, previous, reference if varied or case.listed else None)
+            measurement = Measurement(case, current, previous, reference if varied or case.listed else None)
             printed.take()
-            timing = yield from trial.run(neighbours, partial(findings.printed, case, printed))
+            timing = yield from measurement.run(contention, partial(findings.printed, case, printed))
             if specialises:
                 timing = replace(timing, steps=tuple(replace(step, listing=None) for step in timing.steps))
             findings.timings.setdefault(case.kernel, {})[case.label] = timing
@@ -126,12 +126,12 @@ def _work(
             else:
                 findings.error(case, error)
         except (cl.Error, MemoryError) as error:
-            findings.spoiled = True
+            findings.corrupted = True
             findings.error(case, f"the device failed ({error}): out of memory, or an access out of bounds")
             return  # the context is lost with it
         finally:
-            findings.spoiled |= bench.overrun
-            bench.release()
+            findings.corrupted |= harness.overrun
+            harness.release()
     if not varied:
         _report_hopeless(refused, findings)
     if specialises and findings.timings:

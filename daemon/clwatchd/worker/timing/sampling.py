@@ -9,8 +9,8 @@ import pyopencl as cl
 from clwatch.protocol.launch import Cache
 from clwatch.protocol.timing import Stop
 from clwatchd.worker.timing import rules
-from clwatchd.worker.timing.arm import Arm
-from clwatchd.worker.timing.problems import Work
+from clwatchd.worker.timing.bound_launch import BoundLaunch
+from clwatchd.worker.timing.problems import Interruptible
 
 _SLICE = 0.02  # seconds of work queued at once: the longest that an interruption waits, but for one run
 _WARM_UP = 0.003  # seconds
@@ -20,81 +20,83 @@ _IDLE_TURNS = 3000  # some 25 us on a GPU, which is more than it takes to queue 
 
 @dataclass(frozen=True)
 class Samples:
-    totals: dict[Arm, list[int]]
+    totals: dict[BoundLaunch, list[int]]
     """Nanoseconds. Those at one index were measured back to back."""
     steps: list[list[int]]
-    """The new arm's, by sample and then by step."""
+    """The new launch's, by sample and then by step."""
     stopped: Stop
 
 
-def sample(new: Arm, old: Arm | None, reference: Arm | None, cache: Cache, goal: rules.Goal) -> Work[Samples]:
-    arms = [arm for arm in (new, old, reference) if arm]
+def sample(
+    new: BoundLaunch, old: BoundLaunch | None, reference: BoundLaunch | None, cache: Cache, goal: rules.Goal
+) -> Interruptible[Samples]:
+    launches = [launch for launch in (new, old, reference) if launch]
     began = time.perf_counter()
-    each = max(arm.first_ns for arm in arms) / 1e9
+    each = max(launch.first_ns for launch in launches) / 1e9
     if each * 1e9 < _SLOW_NS:
         while True:
             started = time.perf_counter()
-            _run(arms, cache)
-            each = (time.perf_counter() - started) / len(arms)
+            _run(launches, cache)
+            each = (time.perf_counter() - started) / len(launches)
             yield None
             if time.perf_counter() - began > _WARM_UP:
                 break
         began = time.perf_counter()
-    steps: dict[Arm, list[list[int]]] = {arm: [] for arm in arms}
-    totals: dict[Arm, list[int]] = {arm: [] for arm in arms}
-    orders = itertools.cycle(itertools.permutations(arms))  # so that none always follows the same one
+    steps: dict[BoundLaunch, list[list[int]]] = {launch: [] for launch in launches}
+    totals: dict[BoundLaunch, list[int]] = {launch: [] for launch in launches}
+    orders = itertools.cycle(itertools.permutations(launches))  # so that none always follows the same one
     before = totals[old] if old else None
     while not (stopped := rules.stop(goal, time.perf_counter() - began, totals[new], before)):
         done, started = len(totals[new]), time.perf_counter()
         left = [limit - (started - began) for limit in (goal.patience, goal.seconds)]
-        affordable = int(min([_SLICE, *(seconds for seconds in left if seconds > 0)]) / each / len(arms))
+        affordable = int(min([_SLICE, *(seconds for seconds in left if seconds > 0)]) / each / len(launches))
         rounds = max(1, min(affordable, max(rules.ENOUGH - done, done // 2), rules.MOST - done))
         rounds = rounds if left[1] > 0 else 1
-        order = [arm for _ in range(rounds) for arm in next(orders)]
-        for batch in [order] if each < _SLICE else [[arm] for arm in order]:
-            for arm, times in zip(batch, _run(batch, cache), strict=True):
-                steps[arm].append(times)
-                totals[arm].append(sum(times))
+        order = [launch for _ in range(rounds) for launch in next(orders)]
+        for batch in [order] if each < _SLICE else [[launch] for launch in order]:
+            for launch, times in zip(batch, _run(batch, cache), strict=True):
+                steps[launch].append(times)
+                totals[launch].append(sum(times))
             yield None
         each = (time.perf_counter() - started) / len(order)
     return Samples(totals, steps[new], stopped)
 
 
-def _run(arms: list[Arm], cache: Cache) -> list[list[int]]:
+def _run(launches: list[BoundLaunch], cache: Cache) -> list[list[int]]:
     """Everything is queued before anything is waited for, so no launch waits for the host."""
-    bench = arms[0].bench
-    if not bench.has_clock:
-        return [_by_host(arm, cache) for arm in arms]
-    if len(arms) > 1 and any(arm.entrant.has_variables for arm in arms):
-        return [times for arm in arms for times in _run([arm], cache)]  # one loaded copy at a time
+    harness = launches[0].harness
+    if not harness.has_clock:
+        return [_by_host(launch, cache) for launch in launches]
+    if len(launches) > 1 and any(launch.build.has_variables for launch in launches):
+        return [times for launch in launches for times in _run([launch], cache)]  # one loaded copy at a time
     # A CPU's kernels would compete with the thread that queues them, so they are held until it is done.
-    gate = cl.UserEvent(bench.context) if bench.cpu else None
+    gate = cl.UserEvent(harness.context) if harness.cpu else None
     events = []
     try:
         if gate:
-            cl.enqueue_barrier(bench.queue, wait_for=[gate])
-        for arm in arms:
-            arm.restore()
+            cl.enqueue_barrier(harness.queue, wait_for=[gate])
+        for launch in launches:
+            launch.restore()
             if cache == "cold":
-                bench.evict()
-            elif not bench.cpu:
-                bench.idle(_IDLE_TURNS)
-            events.append(arm.enqueue())
+                harness.evict()
+            elif not harness.cpu:
+                harness.idle(_IDLE_TURNS)
+            events.append(launch.enqueue())
     finally:
         if gate:
             gate.set_status(cl.command_execution_status.COMPLETE)
-    bench.queue.finish()
+    harness.queue.finish()
     return [[event.profile.end - event.profile.start for event in run] for run in events]
 
 
-def _by_host(arm: Arm, cache: Cache) -> list[int]:
+def _by_host(launch: BoundLaunch, cache: Cache) -> list[int]:
     """Each step from its launch until the host hears of its end."""
-    arm.restore()
+    launch.restore()
     if cache == "cold":
-        arm.bench.evict()
-    arm.bench.queue.finish()
+        launch.harness.evict()
+    launch.harness.queue.finish()
     moments = [time.perf_counter_ns()]
-    for _ in arm.steps():
-        arm.bench.queue.finish()
+    for _ in launch.steps():
+        launch.harness.queue.finish()
         moments.append(time.perf_counter_ns())
     return [end - start for start, end in itertools.pairwise(moments)]

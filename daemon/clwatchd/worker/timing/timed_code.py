@@ -8,7 +8,7 @@ from clwatchd.worker.analysis.listing import SourceLine, render
 from clwatchd.worker.analysis.vector_share import vectorization
 from clwatchd.worker.backends.interface import Unit
 from clwatchd.worker.backends.opencl.pocl import Pocl, launched_listing
-from clwatchd.worker.timing.problems import Work
+from clwatchd.worker.timing.problems import Interruptible
 
 
 def specialises(compiler: object, unit: Unit) -> bool:
@@ -22,7 +22,7 @@ def listed(
     timing: Timing,
     files: dict[str, bytes],
     lines: SourceLine | None,
-) -> Work[Timing]:
+) -> Interruptible[Timing]:
     """Adds each step's listing to `files`, and gives the timing its name and how wide it is."""
     steps, notes = [], timing.notes
     for step in timing.steps:

@@ -71,8 +71,8 @@ corner.fields = { at = { ramp = [10, 1] }, tags = [1, 2, 3, 4] }
 
 
 @pytest.fixture
-def build(rig):
-    return rig.build({"k.cl": SOURCE, "types.h": TYPES})
+def build(device):
+    return device.build({"k.cl": SOURCE, "types.h": TYPES})
 
 
 def copying(source, more=""):
@@ -84,9 +84,9 @@ def copying(source, more=""):
     {more}"""
 
 
-def test_values_of_every_type_reach_the_kernel(rig, build):
+def test_values_of_every_type_reach_the_kernel(device, build):
     seen = npy([-3, 15, 0.25, 3, 7, 1, 0.5, 14, 4, 5, 1, 2.5])
-    assert rig.time(build, VALUES, {"out.npy": seen}).compared == ("expected",)
+    assert device.time(build, VALUES, {"out.npy": seen}).compared == ("expected",)
 
 
 @pytest.mark.parametrize(
@@ -100,24 +100,24 @@ def test_values_of_every_type_reach_the_kernel(rig, build):
         ('{ file = "complex.npy" }', [1, 2] * 4),
     ],
 )
-def test_buffer_contents(rig, build, source, wanted):
+def test_buffer_contents(device, build, source, wanted):
     data = {
         "doubles.npy": npy(np.arange(8.0).reshape(2, 4).T),
         "complex.npy": npy(np.full(4, 1 + 2j, np.complex64)),
         "to.npy": npy(np.array(wanted)),
     }
-    assert rig.time(build, copying(source, 'expect.to = "to.npy"'), data).compared == ("expected",)
+    assert device.time(build, copying(source, 'expect.to = "to.npy"'), data).compared == ("expected",)
 
 
-def test_random_numbers_keep_to_their_range(rig, build):
+def test_random_numbers_keep_to_their_range(device, build):
     more = 'expect.to = "to.npy"\ntolerance = { relative = 0, absolute = %s }'
     source, data = "{ count = 8, random = [10, 12] }", {"to.npy": npy(np.full(8, 11.0))}
-    assert not rig.time(build, copying(source, more % 1), data).differences
-    assert rig.run(build, copying(source, more % 0.01), data).diagnostics
+    assert not device.time(build, copying(source, more % 1), data).differences
+    assert device.run(build, copying(source, more % 0.01), data).diagnostics
 
 
 @pytest.mark.parametrize("kind", ["float", "half", "double"])
-def test_floats_agree_within_rounding_and_where_both_are_nan(rig, build, kind):
+def test_floats_agree_within_rounding_and_where_both_are_nan(device, build, kind):
     def compare(found, wanted):
         # As 32 bytes, whatever they hold.
         size = {"half": "f2", "float": "f4", "double": "f8"}[kind]
@@ -127,7 +127,7 @@ def test_floats_agree_within_rounding_and_where_both_are_nan(rig, build, kind):
         }
         launch = copying(f'{{ file = "a", type = "{kind}" }}', 'expect.to = "b"')
         launch = launch.replace("count = 8,", f'count = {32 // int(size[1])}, type = "{kind}",')
-        return [d.element for d in rig.run(build, launch, data).timings["copy"]["default"].differences]
+        return [d.element for d in device.run(build, launch, data).timings["copy"]["default"].differences]
 
     tiny = {"half": 2e-3, "float": 1e-6, "double": 1e-14}[kind]
     assert compare([np.nan, 1 + tiny, -0.0, 1], [-np.nan, 1, 0, 1]) == []
@@ -137,7 +137,7 @@ def test_floats_agree_within_rounding_and_where_both_are_nan(rig, build, kind):
     assert compare([1, 1, 1, 1], [1, np.inf, 1, 1]) == ["to[1]"]
 
 
-def test_structs_in_a_buffer_are_compared_by_field(rig, build):
+def test_structs_in_a_buffer_are_compared_by_field(device, build):
     wanted = np.zeros(4, [("at", "f4", 3), ("tags", "i2", 2)])
     wanted["at"], wanted["tags"] = (1, 1, 6), (0, 5)
     launch = """[[launch]]
@@ -147,13 +147,13 @@ def test_structs_in_a_buffer_are_compared_by_field(rig, build):
     args.p = { count = 4, fields = { at = 1, tags = [0, 5] } }
     expect.p = "p.npy"
     """
-    assert not rig.time(build, launch, {"p.npy": npy(wanted)}).differences
+    assert not device.time(build, launch, {"p.npy": npy(wanted)}).differences
     wanted["at"][2, 2] = 7
-    (error,) = rig.run(build, launch, {"p.npy": npy(wanted)}).diagnostics
+    (error,) = device.run(build, launch, {"p.npy": npy(wanted)}).diagnostics
     assert "p[2].at[2] is 6.0, not 7.0 (1 of 20 values)" in error.message
 
 
-def test_images_and_samplers(rig, build):
+def test_images_and_samplers(device, build):
     flat = np.random.default_rng(1).integers(0, 256, (2, 4, 4), np.uint8)
     wanted = flat[:, [1, 2, 3, 3]] / 255 + np.arange(8, 16).reshape(2, 4, 1)
     launch = """[[launch]]
@@ -166,11 +166,11 @@ def test_images_and_samplers(rig, build):
     args.s = { addressing = "clamp_to_edge" }
     expect.to = "to.npy"
     """
-    timing = rig.time(build, launch, {"flat.npy": npy(flat), "to.npy": npy(wanted)})
+    timing = device.time(build, launch, {"flat.npy": npy(flat), "to.npy": npy(wanted)})
     assert (timing.compared, timing.flags.count("no_change")) == (("expected",), 0)
 
 
-def test_sizes_are_arithmetic_and_the_required_work_group_is_used(rig, build):
+def test_sizes_are_arithmetic_and_the_required_work_group_is_used(device, build):
     launch = """constants = { N = 10, DEPTH = "N / 5" }
     [[launch]]
     kernel = "sizes"
@@ -179,7 +179,7 @@ def test_sizes_are_arithmetic_and_the_required_work_group_is_used(rig, build):
     args.out = { count = "global_z * 2" }
     expect.out = "out.npy"
     """
-    (step,) = rig.time(build, launch, {"out.npy": npy([4, 2, 12, 2])}).steps
+    (step,) = device.time(build, launch, {"out.npy": npy([4, 2, 12, 2])}).steps
     assert (step.global_size, step.local_size) == ((12, 2, 2), (4, 2, 1))
 
 
@@ -215,14 +215,14 @@ def test_sizes_are_arithmetic_and_the_required_work_group_is_used(rig, build):
         ("expect.out", "expect.uot", "`expect` names uot, which is no buffer of this launch"),
     ],
 )
-def test_a_launch_that_does_not_fit_says_why_and_spares_the_others(rig, build, old, new, words):
+def test_a_launch_that_does_not_fit_says_why_and_spares_the_others(device, build, old, new, words):
     data = {"out.npy": npy(np.zeros(12)), "text.npy": b"1, 2, 3"}
-    measured = rig.run(build, VALUES.replace(old, new, 1) + copying("{ count = 8 }"), data)
+    measured = device.run(build, VALUES.replace(old, new, 1) + copying("{ count = 8 }"), data)
     (error,) = measured.diagnostics
     assert (error.severity, error.file) == ("error", "k.cl")
     assert words in error.message
     assert list(measured.timings) == ["copy"]
-    assert not measured.spoiled
+    assert not measured.corrupted
 
 
 def test_any_arguments_give_a_time_or_a_reason(cpu):
@@ -270,11 +270,11 @@ def test_any_arguments_give_a_time_or_a_reason(cpu):
     measured = cpu.run(build, text, data)
     assert len(measured.timings["k"]) > 20
     assert len(measured.timings["k"]) + len(measured.diagnostics) == 600
-    assert not measured.spoiled
+    assert not measured.corrupted
 
 
-def test_members_that_a_macro_declares_are_found_by_their_names_in_the_launch(rig):
-    build = rig.build("""
+def test_members_that_a_macro_declares_are_found_by_their_names_in_the_launch(device):
+    build = device.build("""
         #define PAIR(t) t first; t second;
         typedef struct { int lead; PAIR(float) } Hidden;
         kernel void k(global float *out, Hidden h) { *out = h.lead + h.second; }""")
@@ -285,7 +285,7 @@ def test_members_that_a_macro_declares_are_found_by_their_names_in_the_launch(ri
     args = { out = { count = 1 }, h = { fields = { lead = 1, first = 2, second = 0.5 } } }
     expect.out = "out.npy"
     """
-    assert rig.time(build, launch, {"out.npy": npy([1.5])}).compared == ("expected",)
+    assert device.time(build, launch, {"out.npy": npy([1.5])}).compared == ("expected",)
 
 
 def test_the_template_is_all_comments_and_runs_once_uncommented(cpu):
@@ -299,14 +299,14 @@ def test_the_template_is_all_comments_and_runs_once_uncommented(cpu):
     assert measured.timings.keys() == build.kernels.keys()
 
 
-def test_the_program_gives_the_arguments_that_a_launch_leaves_out(rig, build):
+def test_the_program_gives_the_arguments_that_a_launch_leaves_out(device, build):
     def copied(shared, own=""):
         launch = 'kernel = "copy"\nglobal = [2]\nbudget_ms = 1\nexpect.to = "to.npy"'
         data = {"to.npy": npy([7.0, 7.0]), "from.npy": npy([7.0, 7.0])}
         text = f"args = {{ unused = 1, {shared} }}\n[[launch]]\n{launch}\n{own}"
         assert runs(text).only(("copy",)) == runs(text)
         needed = {name: data[name] for name in runs(text).data_files()}
-        return rig.time(build, text, needed).compared == ("expected",)
+        return device.time(build, text, needed).compared == ("expected",)
 
     right, wrong = '{ file = "from.npy" }', "{ count = 2, fill = 0 }"
     assert copied(f'"*" = {wrong}, "fr*" = {right}')
@@ -314,9 +314,9 @@ def test_the_program_gives_the_arguments_that_a_launch_leaves_out(rig, build):
     assert copied(f"from = {wrong}, to = {wrong}", f"args.from = {right}")
 
 
-def test_sizes_may_depend_on_the_device(rig, build):
+def test_sizes_may_depend_on_the_device(device, build):
     launch = copying("{ count = 8 }").replace("[8]", '["SIZE"]')
     text = 'constants.SIZE = "compute_units >= 1 && max_work_group >= 64 ? 2 + on_cpu : 1"\n' + launch
-    on_cpu = rig.builder.targets[rig.target].kind == "cpu"
-    assert rig.time(build, text).steps[0].global_size == (2 + on_cpu,)
-    assert rig.time(build, "constants.on_cpu = 5\n" + text).steps[0].global_size == (7,)
+    on_cpu = device.builder.targets[device.target].kind == "cpu"
+    assert device.time(build, text).steps[0].global_size == (2 + on_cpu,)
+    assert device.time(build, "constants.on_cpu = 5\n" + text).steps[0].global_size == (7,)

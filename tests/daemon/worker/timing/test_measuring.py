@@ -37,12 +37,12 @@ kernel void once(global int *y) { if (y[0]++ != 5) y[-1] = 0; }
 CHATTER = 'kernel void chatter(global int *y) { printf("item %d has a good deal to say\\n", y[0] = 7); }'
 
 
-def churn(rig, **defines):
-    return rig.build(CHURN, defines={"TYPE": "float", "LANES": "1", "WORK": "1", "BIAS": "0"} | defines)
+def churn(device, **defines):
+    return device.build(CHURN, defines={"TYPE": "float", "LANES": "1", "WORK": "1", "BIAS": "0"} | defines)
 
 
-def test_a_first_timing_has_all_its_figures(rig):
-    timing = rig.time(churn(rig), LAUNCH + 'bytes = "8 * global_x"\nflops = 1e6')
+def test_a_first_timing_has_all_its_figures(device):
+    timing = device.time(churn(device), LAUNCH + 'bytes = "8 * global_x"\nflops = 1e6')
     assert (timing.verdict, timing.ratio, timing.cache, timing.compared) == ("first", None, "warm", ())
     assert 0 < timing.interval_ns[0] <= timing.median_ns <= timing.interval_ns[1]
     assert timing.samples >= 3 and timing.stopped
@@ -50,14 +50,14 @@ def test_a_first_timing_has_all_its_figures(rig):
     assert timing.gflop_per_s == pytest.approx(1e6 / timing.median_ns, rel=1e-3)
 
 
-def test_occupancy_is_that_of_the_launch(rig):
-    built = rig.build(
+def test_occupancy_is_that_of_the_launch(device):
+    built = device.build(
         "kernel void k(global float *y, local float *t)"
         "{ t[get_local_id(0)] = 1; barrier(CLK_LOCAL_MEM_FENCE); y[get_global_id(0)] = t[0]; }"
     )
     launch = '[[launch]]\nkernel = "k"\nglobal = [1024]\nlocal = [256]\nbudget_ms = 10\n'
     small, large = (
-        rig.time(built, f"{launch}args = {{ y = {{ count = 1024 }}, t = {{ count = {count} }} }}")
+        device.time(built, f"{launch}args = {{ y = {{ count = 1024 }}, t = {{ count = {count} }} }}")
         for count in (256, 10_000)
     )
     assert small.steps[0].occupancy == built.kernels["k"].occupancy
@@ -66,22 +66,22 @@ def test_occupancy_is_that_of_the_launch(rig):
         assert found.waves < usual.waves and found.limited_by == ("local_bytes",)
 
 
-def test_identical_code_and_launch_is_the_same_without_a_race(rig):
-    timing = rig.time(churn(rig), LAUNCH, previous=churn(rig))
+def test_identical_code_and_launch_is_the_same_without_a_race(device):
+    timing = device.time(churn(device), LAUNCH, previous=churn(device))
     assert (timing.verdict, timing.ratio, timing.compared) == ("same", None, ("previous",))
 
 
-def test_more_work_is_slower_and_less_is_faster(rig):
+def test_more_work_is_slower_and_less_is_faster(device):
     launch = LAUNCH.replace("budget_ms = 10", "budget_ms = 5000\nprecision = 0.9")
-    light, heavy = churn(rig), churn(rig, WORK="30")
-    slower, faster = rig.time(heavy, launch, previous=light), rig.time(light, launch, previous=heavy)
+    light, heavy = churn(device), churn(device, WORK="30")
+    slower, faster = device.time(heavy, launch, previous=light), device.time(light, launch, previous=heavy)
     assert (slower.verdict, faster.verdict) == ("slower", "faster")
     assert 1 < slower.ratio_interval[0] <= slower.ratio <= slower.ratio_interval[1]
     assert (faster.compared, faster.differences) == (("previous",), ())
 
 
-def test_changed_output_is_told_with_its_first_element(rig):
-    timing = rig.time(churn(rig, BIAS="(get_global_id(0) >= 200)"), LAUNCH, previous=churn(rig))
+def test_changed_output_is_told_with_its_first_element(device):
+    timing = device.time(churn(device, BIAS="(get_global_id(0) >= 200)"), LAUNCH, previous=churn(device))
     (difference,) = timing.differences
     assert (difference.element, difference.count, difference.total) == ("y[200]", 56, 256)
     assert "output differs from the previous build's: y[200]" in describe(timing)
@@ -89,33 +89,33 @@ def test_changed_output_is_told_with_its_first_element(rig):
 
 
 @pytest.mark.parametrize("with_source", [True, False])
-def test_a_vector_variant_is_compared_with_the_scalar_one(rig, with_source):
-    reference = churn(rig, BIAS=f"0 * {int(with_source)}")  # so that its types are not yet known
+def test_a_vector_variant_is_compared_with_the_scalar_one(device, with_source):
+    reference = churn(device, BIAS=f"0 * {int(with_source)}")  # so that its types are not yet known
     reference = reference if with_source else replace(reference, source=None)
-    timing = rig.time(churn(rig, TYPE="float4", LANES="4"), LAUNCH, reference=reference)
+    timing = device.time(churn(device, TYPE="float4", LANES="4"), LAUNCH, reference=reference)
     assert (timing.compared, timing.differences, timing.not_compared) == (("reference",), (), ())
 
 
-def test_a_wrong_variant_never_wins(rig):
-    right, wrong = churn(rig, WORK="30"), churn(rig, BIAS="(get_global_id(0) >= 200)")
+def test_a_wrong_variant_never_wins(device):
+    right, wrong = churn(device, WORK="30"), churn(device, BIAS="(get_global_id(0) >= 200)")
     timings = {
-        "right": rig.time(right, LAUNCH, variant=True),
-        "wrong": rig.time(wrong, LAUNCH, reference=right),
+        "right": device.time(right, LAUNCH, variant=True),
+        "wrong": device.time(wrong, LAUNCH, reference=right),
     }
     assert [(place.label, place.place) for place in rank(timings)] == [("right", 1), ("wrong", None)]
 
 
-def test_the_previous_build_runs_with_its_own_launch(rig):
-    previous = replace(churn(rig), runs=runs(LAUNCH.replace("turns = 500", "turns = 400")))
-    timing = rig.time(churn(rig), LAUNCH, previous=previous)
+def test_the_previous_build_runs_with_its_own_launch(device):
+    previous = replace(churn(device), runs=runs(LAUNCH.replace("turns = 500", "turns = 400")))
+    timing = device.time(churn(device), LAUNCH, previous=previous)
     assert timing.ratio and "launch_changed" in timing.flags
-    previous = replace(churn(rig), runs=runs(LAUNCH.replace("256", "128")))
-    timing = rig.time(churn(rig), LAUNCH, previous=previous)
+    previous = replace(churn(device), runs=runs(LAUNCH.replace("256", "128")))
+    timing = device.time(churn(device), LAUNCH, previous=previous)
     assert (timing.compared, timing.differences, timing.not_compared) == (("previous",), (), ())
 
 
-def test_local_sizes_are_each_timed_or_skipped(rig):
-    measured = rig.run(churn(rig), LAUNCH.replace("[16]", "[[48], [16], [32], [65536]]"))
+def test_local_sizes_are_each_timed_or_skipped(device):
+    measured = device.run(churn(device), LAUNCH.replace("[16]", "[[48], [16], [32], [65536]]"))
     timings, skipped = measured.timings["churn"], measured.skipped["churn"]
     assert {label: t.compared for label, t in timings.items()} == {
         "default@16": (),
@@ -133,10 +133,10 @@ def test_the_code_that_was_timed_is_listed(cpu):
     assert b"for 32 x 1 x 1 work-items" in measured.files[listings[1]]
 
 
-def test_what_cannot_run_is_skipped_only_if_it_is_a_variant(rig):
+def test_what_cannot_run_is_skipped_only_if_it_is_a_variant(device):
     launch = LAUNCH.replace("[16]", "[[65536]]")
-    assert "none of the local sizes runs" in rig.run(churn(rig), launch).diagnostics[0].message
-    measured = rig.run(churn(rig), launch, variant=True)
+    assert "none of the local sizes runs" in device.run(churn(device), launch).diagnostics[0].message
+    measured = device.run(churn(device), launch, variant=True)
     assert measured.skipped and not measured.diagnostics
 
 
@@ -146,7 +146,7 @@ def test_two_launches_need_two_names(cpu):
     assert list(measured.timings["churn"]) == ["default", "again"]
 
 
-def test_a_pipeline_is_prepared_summed_and_compared_with_its_fusion(rig):
+def test_a_pipeline_is_prepared_summed_and_compared_with_its_fusion(device):
     def step(kernel, to, source):
         return f'{{ kernel = "{kernel}", global = [8], args = {{ to = "{to}", from = "{source}" }} }}'
 
@@ -161,13 +161,13 @@ def test_a_pipeline_is_prepared_summed_and_compared_with_its_fusion(rig):
         expect.c = "c.npy"
         """
 
-    build, data = rig.build(OTHERS), {"c.npy": npy(np.arange(8) * 16)}
+    build, data = device.build(OTHERS), {"c.npy": npy(np.arange(8) * 16)}
     apart = pipeline(step("twice", "a", "a"), step("twice", "b", "a"), step("twice", "c", "b"))
-    timing = rig.time(build, apart, data)
+    timing = device.time(build, apart, data)
     assert [part.kernel for part in timing.steps] == ["twice"] * 3
     assert timing.median_ns > max(part.median_ns for part in timing.steps)
     fused = pipeline(step("eightfold", "c", "a")) + 'outputs = ["c"]'
-    timing = rig.time(build, fused, data, previous=replace(build, runs=runs(apart)))
+    timing = device.time(build, fused, data, previous=replace(build, runs=runs(apart)))
     assert (timing.compared, timing.differences) == (("expected", "previous"), ())
     assert timing.ratio
 
@@ -178,9 +178,9 @@ def poke(at):
     )
 
 
-def test_a_launch_that_changes_nothing_is_flagged(rig):
-    assert "no_change" in rig.time(rig.build(OTHERS), poke(1000)).flags
-    assert "no_change" not in rig.time(rig.build(OTHERS), poke(2)).flags
+def test_a_launch_that_changes_nothing_is_flagged(device):
+    assert "no_change" in device.time(device.build(OTHERS), poke(1000)).flags
+    assert "no_change" not in device.time(device.build(OTHERS), poke(2)).flags
 
 
 def test_a_write_into_a_guard_zone_is_reported_instead_of_a_time(cpu):
@@ -188,7 +188,7 @@ def test_a_write_into_a_guard_zone_is_reported_instead_of_a_time(cpu):
     after, before = (error.message for error in measured.diagnostics)
     assert "past the end of y, which has 3 elements: at y[3] " in after
     assert "before the start of y, which has 3 elements: at y[-20] " in before
-    assert measured.spoiled and list(measured.timings["poke"]) == ["0"]
+    assert measured.corrupted and list(measured.timings["poke"]) == ["0"]
 
 
 def test_a_previous_build_that_overruns_is_not_held_against_this_one(cpu):
@@ -211,27 +211,27 @@ def test_every_sample_starts_from_the_same_data(cpu, cache):
     assert cpu.time(cpu.build(OTHERS), launch).samples >= 3
 
 
-def test_printf_is_timed_and_bounded(rig):
+def test_printf_is_timed_and_bounded(device):
     launch = '[[launch]]\nkernel = "chatter"\nglobal = [4096]\nbudget_ms = 1\nargs.y = { count = 1 }'
-    measured = rig.run(rig.build(CHATTER), launch)
+    measured = device.run(device.build(CHATTER), launch)
     assert measured.timings["chatter"]["default"].median_ns > 0
     assert b"item 7 has a good deal to say" in measured.files["printf.txt"]
     assert len(measured.files["printf.txt"]) < 17000
 
 
-def test_a_measurement_names_what_runs_and_stops_when_asked(rig):
+def test_a_measurement_names_what_runs_and_stops_when_asked(device):
     endless = LAUNCH.replace("budget_ms = 10", "budget_ms = 60000\nprecision = 0").replace("500", "500000")
-    rig.start(churn(rig), endless)
-    replies = rig.replies()
+    device.start(churn(device), endless)
+    replies = device.replies()
     assert next(replies).running == 'launch "default" of churn'
     first, second = next(replies), next(replies)
     while second != first:  # a heartbeat is one that says nothing new
         first, second = second, next(replies)
     assert not second.final
-    rig.runner.send(Interrupt())
+    device.runner.send(Interrupt())
     last = list(replies)[-1]
     assert last.interrupted and not last.timings
-    assert rig.time(churn(rig), LAUNCH).verdict == "first"
+    assert device.time(churn(device), LAUNCH).verdict == "first"
 
 
 def test_a_compile_is_told_apart_from_a_kernel_that_never_ends(cpu):

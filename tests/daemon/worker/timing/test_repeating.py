@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from clwatch.protocol.timing import describe
-from support.timing import Rig, npy, toolchain
+from support.timing import DeviceWorkers, npy, toolchain
 
 STAGED = """
 kernel void k(global float *y, global float *z)
@@ -32,37 +32,37 @@ args = { y.count = 256, z.count = 256 }
 """
 
 
-def staged(rig, zeroed, z=1):
-    return rig.build(STAGED, defines={"ZEROED": str(zeroed), "Z": str(z)})
+def staged(device, zeroed, z=1):
+    return device.build(STAGED, defines={"ZEROED": str(zeroed), "Z": str(z)})
 
 
 def variation(timing):
     return timing.repeatable, [flag for flag in timing.flags if "unrepeatable" in flag]
 
 
-def test_a_build_that_has_begun_to_vary_is_flagged(rig):
-    steady, varying = staged(rig, 1), staged(rig, 0)
-    assert variation(rig.time(steady, LAUNCH, previous=varying)) == (True, [])
-    assert variation(rig.time(varying, LAUNCH)) == (False, ["unrepeatable"])
+def test_a_build_that_has_begun_to_vary_is_flagged(device):
+    steady, varying = staged(device, 1), staged(device, 0)
+    assert variation(device.time(steady, LAUNCH, previous=varying)) == (True, [])
+    assert variation(device.time(varying, LAUNCH)) == (False, ["unrepeatable"])
     for _ in range(5):
-        timing = rig.time(varying, LAUNCH, previous=steady)
+        timing = device.time(varying, LAUNCH, previous=steady)
         assert variation(timing) == (False, ["unrepeatable", "newly_unrepeatable"])
-    assert rig.time(varying, LAUNCH, reference=steady).wrong.against == "reference"
+    assert device.time(varying, LAUNCH, reference=steady).wrong.against == "reference"
 
 
-def test_a_buffer_in_which_both_builds_vary_is_told_from_one_that_is_wrong(rig):
-    timing = rig.time(staged(rig, 0, z=2), LAUNCH, previous=staged(rig, 0))
+def test_a_buffer_in_which_both_builds_vary_is_told_from_one_that_is_wrong(device):
+    timing = device.time(staged(device, 0, z=2), LAUNCH, previous=staged(device, 0))
     assert variation(timing) == (False, ["unrepeatable"])
     assert [found.element for found in timing.differences if not found.both_vary] == ["z[0]"]
 
 
-def test_only_the_chosen_outputs_must_repeat(rig):
-    assert rig.time(staged(rig, 0), LAUNCH + 'outputs = ["z"]').repeatable
-    assert rig.time(staged(rig, 0), LAUNCH + "outputs = []").repeatable is None
+def test_only_the_chosen_outputs_must_repeat(device):
+    assert device.time(staged(device, 0), LAUNCH + 'outputs = ["z"]').repeatable
+    assert device.time(staged(device, 0), LAUNCH + "outputs = []").repeatable is None
 
 
-def test_atomic_sums_in_any_order_repeat(rig):
-    build = rig.build("""
+def test_atomic_sums_in_any_order_repeat(device):
+    build = device.build("""
         kernel void k(volatile global int *y, global float *z) {
             int seen;
             do seen = y[0];
@@ -70,7 +70,7 @@ def test_atomic_sums_in_any_order_repeat(rig):
         }""")
     launch = LAUNCH.replace("y.count = 256", 'y = { count = 1, type = "float", fill = 0 }')
     data = {"z": npy(np.random.default_rng(1).permutation(np.linspace(-1, 1, 256)))}
-    assert rig.time(build, launch.replace("z.count = 256", 'z.file = "z"'), data).repeatable
+    assert device.time(build, launch.replace("z.count = 256", 'z.file = "z"'), data).repeatable
 
 
 @pytest.mark.parametrize("place", ["program", "function"])
@@ -103,22 +103,24 @@ def test_variables_are_restored_for_every_run_of_every_build(cpu, place):
         )
 
 
-def counts_runs(rig, version):
+def counts_runs(device, version):
     source = """global int runs;
     kernel void k(global float *y, global float *z) { if (!get_global_id(0)) y[0] = ++runs; }"""
-    return not rig.time(rig.build(source, options=[f"-cl-std={version}"]), LAUNCH).repeatable
+    return not device.time(device.build(source, options=[f"-cl-std={version}"]), LAUNCH).repeatable
 
 
-def test_a_variable_does_not_count_the_runs(rig):
-    assert not counts_runs(rig, "CL3.0" if rig.builder.targets[rig.target].kind == "cpu" else "CL2.0")
+def test_a_variable_does_not_count_the_runs(device):
+    assert not counts_runs(
+        device, "CL3.0" if device.builder.targets[device.target].kind == "cpu" else "CL2.0"
+    )
 
 
 def test_nor_does_it_in_an_older_pocl(monkeypatch, tmp_path):
     if not (library := next(Path("/usr/lib").glob("*/libpocl.so.2"), None)):
         pytest.skip("no PoCL of the system's")
     monkeypatch.setenv("OCL_ICD_VENDORS", str(library))
-    with Rig("system", tmp_path) as rig:
-        assert not counts_runs(rig, "CL2.0")
+    with DeviceWorkers("system", tmp_path) as device:
+        assert not counts_runs(device, "CL2.0")
 
 
 def test_a_device_without_real_timestamps_is_timed_by_the_host(monkeypatch, tmp_path, cpu):
@@ -131,8 +133,8 @@ def test_a_device_without_real_timestamps_is_timed_by_the_host(monkeypatch, tmp_
         monkeypatch.setenv(name, value)
     if not toolchain("rusticl"):
         pytest.skip("no rusticl: .ci/run unpacks it")
-    with Rig("rusticl", tmp_path) as rig:
-        timing = rig.time(staged(rig, 1, z=2), LAUNCH, previous=staged(rig, 1))
+    with DeviceWorkers("rusticl", tmp_path) as device:
+        timing = device.time(staged(device, 1, z=2), LAUNCH, previous=staged(device, 1))
     assert "host_clock" in timing.flags and "timed by the host's clock" in describe(timing)
     assert timing.median_ns > 1 and timing.previous_ns > 1
     assert [found.element for found in timing.differences] == ["z[0]"]

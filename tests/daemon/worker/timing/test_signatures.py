@@ -17,9 +17,9 @@ def side(signature=PLAIN, body=BODY, args=ARGS, size=64, more=""):
     return f"kernel void k({signature}) {{ const int i = get_global_id(0); {body}; }}", launch
 
 
-def timed(rig, old, new, error="0"):
-    previous = replace(rig.build(old[0], defines={"E": "0"}), runs=runs(old[1]))
-    return rig.time(rig.build(new[0], defines={"E": error}), new[1], previous=previous)
+def timed(device, old, new, error="0"):
+    previous = replace(device.build(old[0], defines={"E": "0"}), runs=runs(old[1]))
+    return device.time(device.build(new[0], defines={"E": error}), new[1], previous=previous)
 
 
 def renamed(text):
@@ -59,55 +59,55 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_right_kernel_passes_and_a_wrong_one_differs(rig, change):
-    right, wrong = (timed(rig, *CHANGES[change], error) for error in ("0", "(i == 5)"))
+def test_a_right_kernel_passes_and_a_wrong_one_differs(device, change):
+    right, wrong = (timed(device, *CHANGES[change], error) for error in ("0", "(i == 5)"))
     assert (right.compared, right.differences, right.not_compared) == (("previous",), (), ())
     assert [found.against for found in wrong.differences] == ["previous"] and not wrong.not_compared
 
 
-def test_members_are_compared_by_name(rig):
+def test_members_are_compared_by_name(device):
     source, launch = side("global S *y", "y[i].id = i; y[i].mass += 1 + E", "y.count = 64")
     old = "typedef struct { int id; float mass; } S;" + source, launch
     new = "typedef struct { float mass; short id; } S;" + source, launch
-    assert not timed(rig, old, new).differences
-    assert [found.element for found in timed(rig, old, new, "(i == 5)").differences] == ["y[5].mass"]
+    assert not timed(device, old, new).differences
+    assert [found.element for found in timed(device, old, new, "(i == 5)").differences] == ["y[5].mass"]
 
 
-def test_a_count_that_was_divided_is_not_passed_to_the_old_build(rig):
+def test_a_count_that_was_divided_is_not_passed_to_the_old_build(device):
     unfinished = side(body=TURNED, args=ARGS.replace("n = 64", "n = 16"), size=16)
-    assert timed(rig, side(), unfinished).differences
+    assert timed(device, side(), unfinished).differences
 
 
 def gaps(timing):
     return [(gap.what, gap.reason, gap.both_ran) for gap in timing.not_compared]
 
 
-def test_each_output_that_one_side_lacks_is_listed(rig):
+def test_each_output_that_one_side_lacks_is_listed(device):
     more = side(f"{PLAIN}, global int *seen", f"seen[i] = -1; {BODY}", f"{ARGS}, seen.count = 64")
-    added, dropped = timed(rig, side(), more), timed(rig, more, side())
+    added, dropped = timed(device, side(), more), timed(device, more, side())
     assert gaps(added) == [("output", "the previous build has no seen", False)]
     assert gaps(dropped) == [("output", "this build has no seen", True)]
     assert added.compared == dropped.compared == ("previous",)
     assert "output not compared with the previous build's: this build has no seen" in describe(dropped)
 
 
-def test_an_output_of_another_size_that_differs_is_not_counted_as_compared(rig):
+def test_an_output_of_another_size_that_differs_is_not_counted_as_compared(device):
     pairs = side(
         body="if (i < 8) y[i] = x[2 * i] + x[2 * i + 1]",
         args=ARGS.replace("y.count = 64", "y.count = 8"),
         size=32,
     )
-    timing = timed(rig, side(), pairs)
+    timing = timed(device, side(), pairs)
     assert (timing.compared, timing.differences) == ((), ())
     assert gaps(timing) == [("output", "y: it differs, but y has another size", True)]
 
 
-def test_a_launch_or_a_local_size_that_the_previous_build_lacks_is_listed(rig):
+def test_a_launch_or_a_local_size_that_the_previous_build_lacks_is_listed(device):
     source, launch = side()
     two = f'{launch}name = "a"\n{launch}name = "b"\n'
     reason = "the previous build has no such launch"
-    assert gaps(timed(rig, (source, two), side())) == [("time", reason, False), ("output", reason, False)]
-    assert gaps(rig.time(rig.build(source, defines={"E": "0"}), launch)) == []
-    timing = timed(rig, side(more="local = [[16], [32]]"), side(more="local = [[8]]"), "(i == 5)")
+    assert gaps(timed(device, (source, two), side())) == [("time", reason, False), ("output", reason, False)]
+    assert gaps(device.time(device.build(source, defines={"E": "0"}), launch)) == []
+    timing = timed(device, side(more="local = [[16], [32]]"), side(more="local = [[8]]"), "(i == 5)")
     assert gaps(timing) == [("time", "the previous build has no such local size", False)]
     assert timing.differences and timing.verdict == "first"

@@ -46,10 +46,10 @@ def scales(rng, decades):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_any_sum_may_be_reordered_and_no_value_may_be_wrong(rig, kind):
+def test_any_sum_may_be_reordered_and_no_value_may_be_wrong(device, kind):
     rng, scalar = np.random.default_rng(5), KINDS[kind]
     forwards, backwards = (
-        rig.build(SUMS, defines={"T": kind, "HALF": str(int(kind == "half")), "BACKWARDS": way})
+        device.build(SUMS, defines={"T": kind, "HALF": str(int(kind == "half")), "BACKWARDS": way})
         for way in "01"
     )
     decades = {"half": 2, "float": 12, "double": 100}[kind]
@@ -80,12 +80,12 @@ def test_any_sum_may_be_reordered_and_no_value_may_be_wrong(rig, kind):
             cache = "warm"
             args = {{ y.count = {ROWS}, x.file = "x", terms = {terms}, at = {place}, wrong.file = "wrong" }}
             {"" if others else 'expect.y = "y"'}"""
-            timing = rig.timing(backwards, launch, data, **others)
+            timing = device.timing(backwards, launch, data, **others)
             found = [(one.against, one.element, one.count) for one in timing.differences]
             assert (timing.compared, found) == ((against,), differing), (index, name, terms, filler)
 
 
-def compare(rig, arguments, old, new, args, more="", prelude="", data=None):
+def compare(device, arguments, old, new, args, more="", prelude="", data=None):
     """The differences between two bodies of a kernel of 256 work-items."""
     source = prelude + "kernel void k(%s) { const int i = get_global_id(0); %s; }"
     launch = f"""[[launch]]
@@ -96,8 +96,11 @@ def compare(rig, arguments, old, new, args, more="", prelude="", data=None):
     cache = "warm"
     args = {{ {args} }}
     {more}"""
-    timing = rig.time(
-        rig.build(source % (arguments, new)), launch, data, previous=rig.build(source % (arguments, old))
+    timing = device.time(
+        device.build(source % (arguments, new)),
+        launch,
+        data,
+        previous=device.build(source % (arguments, old)),
     )
     assert timing.compared == ("previous",) and timing.repeatable
     return [(one.element, one.count) for one in timing.differences]
@@ -124,13 +127,13 @@ UP, DOWN = "for (int j = 0; j < N; j++)", "for (int j = N - 1; j >= 0; j--)"
     ],
     ids=["rectified", "large partial sums", "zero for any input", "constant input", "pixels"],
 )
-def test_sums_that_cancel_pass(rig, element, x, n, step, result):
+def test_sums_that_cancel_pass(device, element, x, n, step, result):
     rng = np.random.default_rng(3)
     rows, row = rng.normal(size=(64, 64)), np.sort(rng.normal(size=8192))
     data = {"balanced": npy(rows - rows.mean(axis=1, keepdims=True)), "sorted": npy(row - row.mean())}
     total = f"{UP} t += x[i + j];" * ("t /" in step)
     old, new = (f"float s = 0, t = 0; {total} {loop} {step}; y[i] = {result}" for loop in (UP, DOWN))
-    both = (rig, f"global float *y, global const {element} *x", old, new, f"y.count = 256, x = {{ {x} }}")
+    both = (device, f"global float *y, global const {element} *x", old, new, f"y.count = 256, x = {{ {x} }}")
     assert compare(*both, "", f"#define N {n}\n", data) == []
     assert compare(*both, "tolerance.absolute = 0", f"#define N {n}\n", data)
 
@@ -146,27 +149,29 @@ def test_sums_that_cancel_pass(rig, element, x, n, step, result):
     ],
     ids=["no input", "a branch on equality", "steps", "chaos", "decay"],
 )
-def test_an_output_that_jumps_with_its_input_excuses_nothing(rig, old, new, x, count):
-    ((_, found),) = compare(rig, FLOATS, old, new, f"y.count = 256, x = {{ {x} count = 256 }}")
+def test_an_output_that_jumps_with_its_input_excuses_nothing(device, old, new, x, count):
+    ((_, found),) = compare(device, FLOATS, old, new, f"y.count = 256, x = {{ {x} count = 256 }}")
     assert found == count
 
 
 @pytest.mark.parametrize("packed", ["", "__attribute__((packed))"])
-def test_each_member_of_a_struct_has_its_own_scale(rig, packed):
+def test_each_member_of_a_struct_has_its_own_scale(device, packed):
     prelude = f"#define N 32\ntypedef struct {packed} {{ char tag; float far, sum, small; }} Hit;\n"
     body = (
         "float s = 0; %s s += x[i + j] - x[i + N - 1 - j];"
         "y[i].far = 1e30f; y[i].sum = s; y[i].small = x[i] * 1e-9f * (i == 9 ? %d : 1)"
     )
     arguments, args = "global Hit *y, global const float *x", "y.count = 256, x.count = 512"
-    assert compare(rig, arguments, body % (UP, 1), body % (DOWN, 2), args, "", prelude) == [("y[9].small", 1)]
+    assert compare(device, arguments, body % (UP, 1), body % (DOWN, 2), args, "", prelude) == [
+        ("y[9].small", 1)
+    ]
 
 
 @pytest.mark.parametrize(
     ("tolerance", "count"),
     [("{ absolute = 2 }", 0), ("{ absolute = 0.5, relative = 0.01 }", 50), ("{ relative = 0 }", 256)],
 )
-def test_a_given_tolerance_holds_as_written(rig, tolerance, count):
+def test_a_given_tolerance_holds_as_written(device, tolerance, count):
     args = "y.count = 256, x = { count = 256, ramp = [0.5, 1] }"
-    found = compare(rig, FLOATS, "y[i] = x[i]", "y[i] = x[i] + 1", args, f"tolerance = {tolerance}")
+    found = compare(device, FLOATS, "y[i] = x[i]", "y[i] = x[i] + 1", args, f"tolerance = {tolerance}")
     assert found == [("y[0]", count)] * bool(count)

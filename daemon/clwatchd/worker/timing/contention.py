@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from clwatch.protocol.target import Target
-from clwatchd.worker.timing.bench import Bench
-from clwatchd.worker.timing.problems import Work
+from clwatchd.worker.timing.harness import Harness
+from clwatchd.worker.timing.problems import Interruptible
 
 WAIT_SECONDS = 2.0
 _RESIGNED_SECONDS = 30.0  # after waiting in vain: the other variants of this save need not each wait too
@@ -19,9 +19,9 @@ _DELAYED_SECONDS = 400e-6  # a free GPU answers in some 20 us; a shared one afte
 _THROTTLES = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
 
 
-class Neighbours:
-    def __init__(self, bench: Bench, target: Target) -> None:
-        self._bench = bench
+class Contention:
+    def __init__(self, harness: Harness, target: Target) -> None:
+        self._harness = harness
         self._resigned_until = 0.0
         self._was_busy = False
         self._scheduled = (0, 0)
@@ -34,7 +34,7 @@ class Neighbours:
             self._ask("nvmlInit")
             self._handle = self._ask("nvmlDeviceGetHandleByPciBusId", str(target.device).removeprefix("pci:"))
 
-    def wait(self) -> Work[None]:
+    def wait(self) -> Interruptible[None]:
         """Comes before a measurement. Waits a bounded time for a GPU to be free."""
         deadline = time.monotonic() + WAIT_SECONDS
         self._was_busy = self._busy()
@@ -44,11 +44,11 @@ class Neighbours:
             time.sleep(0.02)
             yield None
             self._was_busy = self._busy()
-        self._scheduled = _scheduled() if self._bench.cpu else (0, 0)
+        self._scheduled = _scheduled() if self._harness.cpu else (0, 0)
 
     def intruded(self) -> bool:
         """Comes after it."""
-        if not self._bench.cpu:
+        if not self._harness.cpu:
             return self._was_busy or self._busy()
         ran, queued = (after - before for after, before in zip(_scheduled(), self._scheduled, strict=True))
         return queued > ran * _QUEUED_SHARE
@@ -68,7 +68,7 @@ class Neighbours:
 
     def _delay(self) -> float:
         started = time.perf_counter()
-        self._bench.idle(1).wait()
+        self._harness.idle(1).wait()
         return time.perf_counter() - started
 
     def _ask(self, function: str, *arguments: object) -> Any:

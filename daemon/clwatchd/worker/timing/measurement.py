@@ -10,11 +10,11 @@ from clwatch.config.cases import Case, LaunchError, MisfitError, cases_of, count
 from clwatch.protocol.launch import Amount
 from clwatch.protocol.timing import Flag, NotCompared, StepTime, Timing
 from clwatchd.worker.timing import matching, rules
-from clwatchd.worker.timing.arm import Arm
-from clwatchd.worker.timing.entrant import Entrant
-from clwatchd.worker.timing.neighbours import Neighbours
+from clwatchd.worker.timing.bound_launch import BoundLaunch
+from clwatchd.worker.timing.contention import Contention
+from clwatchd.worker.timing.loaded_build import LoadedBuild
 from clwatchd.worker.timing.outputs import Output, check_names
-from clwatchd.worker.timing.problems import COMPILING, Work
+from clwatchd.worker.timing.problems import COMPILING, Interruptible
 from clwatchd.worker.timing.sampling import Samples, sample
 
 # A CPU shares its cores and caches with everything else that runs.
@@ -23,63 +23,63 @@ _CPU = rules.Goal(precision=0.02, margin=0.03, seconds=0)
 _GPU = rules.Goal(precision=0.005, margin=0.01, seconds=0, patience=0.03)
 
 
-class Trial:
+class Measurement:
     def __init__(
-        self, case: Case, current: Entrant, previous: Entrant | None, reference: Entrant | None
+        self, case: Case, current: LoadedBuild, previous: LoadedBuild | None, reference: LoadedBuild | None
     ) -> None:
         self._case = case
         self._previous = previous
         self._reference = reference
-        self.arm = Arm(current, case)
+        self.launch = BoundLaunch(current, case)
         self._untimed: list[NotCompared] = []
-        check_names(self.arm, case.entry)
+        check_names(self.launch, case.entry)
         self._bytes = self._amount(case.entry.bytes, "bytes")
         self._flops = self._amount(case.entry.flops, "flops")
 
     def _amount(self, amount: Amount | None, key: str) -> float | None:
-        value = None if amount is None else number(amount, self.arm.calls[-1].names, key)
+        value = None if amount is None else number(amount, self.launch.calls[-1].names, key)
         if value is not None and not 0 < value < math.inf:
             raise MisfitError(f"{key} must be positive, not {value}")
         return value
 
-    def run(self, neighbours: Neighbours, ran_once: Callable[[], None]) -> Work[Timing]:
-        arm, entry = self.arm, self._case.entry
-        yield from arm.first_run()
+    def run(self, contention: Contention, ran_once: Callable[[], None]) -> Interruptible[Timing]:
+        launch, entry = self.launch, self._case.entry
+        yield from launch.first_run()
         ran_once()
-        output = Output(arm, entry)
+        output = Output(launch, entry)
         yield from output.compare_with_files()
         reference = yield from self._check_reference(output)
-        old, identical = yield from self._old_arm(output)
-        yield arm.title
+        old, identical = yield from self._old_launch(output)
+        yield launch.title
 
         # A GPU's times repeat well enough to be ranked as they are.
-        anchor = reference if arm.bench.cpu else None
-        goal = _CPU if arm.bench.cpu else _GPU
-        goal = replace(goal, seconds=len({arm, old, anchor} - {None}) * entry.budget_ms / 1000)
+        anchor = reference if launch.harness.cpu else None
+        goal = _CPU if launch.harness.cpu else _GPU
+        goal = replace(goal, seconds=len({launch, old, anchor} - {None}) * entry.budget_ms / 1000)
         if entry.precision is not None:
             goal = replace(goal, precision=entry.precision, patience=math.inf)
-        yield from neighbours.wait()
-        samples = yield from sample(arm, old, None if anchor is arm else anchor, entry.cache, goal)
-        throttled, busy = neighbours.throttled(), neighbours.intruded()
-        arm.check_guards()
+        yield from contention.wait()
+        samples = yield from sample(launch, old, None if anchor is launch else anchor, entry.cache, goal)
+        throttled, busy = contention.throttled(), contention.intruded()
+        launch.check_guards()
         yield from output.check_repeats()
         raised: dict[Flag, bool] = {
-            "no_change": not arm.written,
+            "no_change": not launch.written,
             "unrepeatable": output.repeatable is False,
             "newly_unrepeatable": output.newly_unrepeatable,
-            "launch_changed": old is not None and old.launch != arm.launch,
+            "launch_changed": old is not None and old.identity != launch.identity,
             "throttled": throttled,
             "busy": busy,
-            "host_clock": not arm.bench.has_clock,
+            "host_clock": not launch.harness.has_clock,
         }
         timing = self._timing(samples, goal, output, tuple(flag for flag in raised if raised[flag]))
         if anchor:
             timing = replace(
-                timing, reference_ratio=_rounded(rules.ratio(samples.totals[arm], samples.totals[anchor]))
+                timing, reference_ratio=_rounded(rules.ratio(samples.totals[launch], samples.totals[anchor]))
             )
         if not old:
             return replace(timing, verdict="same") if identical else timing
-        ratio = rules.ratio(samples.totals[arm], samples.totals[old])
+        ratio = rules.ratio(samples.totals[launch], samples.totals[old])
         return replace(
             timing,
             verdict=rules.verdict(ratio, goal.margin),
@@ -88,17 +88,17 @@ class Trial:
             previous_ns=round(statistics.median(samples.totals[old])),
         )
 
-    def _check_reference(self, output: Output) -> Work[Arm | None]:
+    def _check_reference(self, output: Output) -> Interruptible[BoundLaunch | None]:
         """The reference is the first variant, with the first of the local sizes that it can run."""
         reference, reason = self._reference, None
         if not reference:
             return None
         for case in cases_of(self._case.entry):
-            if reference.contender is self.arm.entrant.contender and case == self._case:
-                return self.arm
+            if reference.executable is self.launch.build.executable and case == self._case:
+                return self.launch
             try:
                 yield COMPILING
-                other = Arm(reference, case)
+                other = BoundLaunch(reference, case)
                 yield from other.first_run()
             except LaunchError as error:
                 reason = reason or error
@@ -108,24 +108,24 @@ class Trial:
         output.lacks("reference", f"the reference does not run: {reason}")
         return None
 
-    def _old_arm(self, output: Output) -> Work[tuple[Arm | None, bool]]:
-        """The previous build's arm if it is to be timed, and whether it is identical to ours."""
-        arm, previous = self.arm, self._previous
+    def _old_launch(self, output: Output) -> Interruptible[tuple[BoundLaunch | None, bool]]:
+        """The previous build's launch if it is to be timed, and whether it is identical to ours."""
+        launch, previous = self.launch, self._previous
         if not previous:
             return None, False
-        case, is_timed = counterparts(arm.entrant.runs, previous.runs).get(self._case.title, (None, False))
+        case, is_timed = counterparts(launch.build.runs, previous.runs).get(self._case.title, (None, False))
         try:
             if not case:
                 return self._without_previous(output, "the previous build has no such launch")
             yield COMPILING
-            old = Arm(previous, case)
-            if old.code == arm.code and old.launch == arm.launch:
+            old = BoundLaunch(previous, case)
+            if old.code == launch.code and old.identity == launch.identity:
                 output.is_that_of("previous")
                 return None, True
             yield from old.first_run()
         except LaunchError as error:
             return self._without_previous(output, f"the previous build does not run: {error}")
-        if matching.differ_only_in_inputs(arm, old):
+        if matching.differ_only_in_inputs(launch, old):
             output.is_that_of("previous", old)
         else:
             yield from output.compare_with(old, "previous")
@@ -139,8 +139,8 @@ class Trial:
         return None, False
 
     def _timing(self, samples: Samples, goal: rules.Goal, output: Output, flags: tuple[Flag, ...]) -> Timing:
-        found = rules.estimate(samples.totals[self.arm])
-        by_step = zip(self.arm.calls, zip(*samples.steps, strict=True), strict=True)
+        found = rules.estimate(samples.totals[self.launch])
+        by_step = zip(self.launch.calls, zip(*samples.steps, strict=True), strict=True)
         return Timing(
             median_ns=round(found.median),
             samples=len(samples.steps),

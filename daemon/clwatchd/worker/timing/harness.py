@@ -17,10 +17,10 @@ from clwatch.protocol.limits import MIB
 from clwatch.protocol.target import Target
 from clwatchd.worker.backends.interface import Unit
 from clwatchd.worker.timing.contents import Content
-from clwatchd.worker.timing.images import Picture
+from clwatchd.worker.timing.images import ImageLayout
 from clwatchd.worker.timing.layouts import Array, Type
 from clwatchd.worker.timing.memory import GUARD_BYTES, Memory
-from clwatchd.worker.timing.problems import ImpossibleError, Work
+from clwatchd.worker.timing.problems import ImpossibleError, Interruptible
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Live(Hashable, Protocol):
     def program(self, unit: Unit) -> cl.Program: ...
 
 
-class Bench:
+class Harness:
     def __init__(self, compiler: Live, target: Target) -> None:
         self.compiler = compiler
         self._target = target
@@ -97,12 +97,12 @@ class Bench:
                 f"the buffers take {total // MIB} MiB; the limit on this device is {most // MIB} MiB"
             )
 
-    def memory(self, content: Content, picture: Picture | None = None) -> Work[Memory]:
-        key = (content.key(), picture)
+    def memory(self, content: Content, image: ImageLayout | None = None) -> Interruptible[Memory]:
+        key = (content.key(), image)
         self._in_use.add(key)
         if (memory := self._memories.pop(key, None)) is None:
             self._trim(2 * content.size)
-            memory = Memory(self.queue, content, picture)
+            memory = Memory(self.queue, content, image)
             yield from memory.fill(content)
         self._memories[key] = memory
         return memory
@@ -129,7 +129,7 @@ class Bench:
 
     def _differ(self, a: cl.Buffer, b: cl.Buffer, size: int) -> cl.Event:
         return self.launch(
-            self.kernel("bench.cl", "differ"), size // 16 + 1, a, b, np.uint64(size), self.flag
+            self.kernel("harness.cl", "differ"), size // 16 + 1, a, b, np.uint64(size), self.flag
         )
 
     def zeros(self, size: int) -> cl.Buffer:
@@ -150,10 +150,10 @@ class Bench:
         if self._zeros is None:
             self._zeros = self.zeros(self._sweep_bytes())
         items = self._zeros.size // 16 // stride // self._group * self._group
-        self.launch(self.kernel("bench.cl", "sweep"), items, self._zeros, np.uint32(stride), self.flag)
+        self.launch(self.kernel("harness.cl", "sweep"), items, self._zeros, np.uint32(stride), self.flag)
 
     def idle(self, turns: int) -> cl.Event:
-        kernel = self.kernel("bench.cl", "idle")
+        kernel = self.kernel("harness.cl", "idle")
         _set_arguments(kernel, np.uint32(turns), self.flag)
         return cl.enqueue_nd_range_kernel(self.queue, kernel, (1,), (1,))
 
@@ -161,7 +161,7 @@ class Bench:
         size = min(self.device.local_mem_size // 2, _SCRAMBLED_BYTES)
         items = 8 * self.device.max_compute_units * self._group
         arguments = cl.LocalMemory(size), np.uint32(size // 4), np.uint32(seed), self.flag
-        self.launch(self.kernel("bench.cl", "scramble"), items, *arguments)
+        self.launch(self.kernel("harness.cl", "scramble"), items, *arguments)
         self.queue.finish()
 
     def _sweep_bytes(self) -> int:

@@ -1,4 +1,4 @@
-"""One build set up for one case: an arm of the comparison. Every run of it starts from the same data."""
+"""One launch or pipeline, bound to a build's kernels and to buffers. Every run of it starts from the same data."""
 
 import time
 from collections.abc import Iterator
@@ -8,24 +8,24 @@ import pyopencl as cl
 from clwatch.config.cases import Case, MisfitError, names_of
 from clwatchd.worker.timing.arguments import Arguments, Shared
 from clwatchd.worker.timing.calls import Call
-from clwatchd.worker.timing.entrant import Entrant
+from clwatchd.worker.timing.loaded_build import LoadedBuild
 from clwatchd.worker.timing.memory import Memory
-from clwatchd.worker.timing.problems import COMPILING, OverrunError, Work
+from clwatchd.worker.timing.problems import COMPILING, Interruptible, OverrunError
 
 
-class Arm:
-    def __init__(self, entrant: Entrant, case: Case, *, is_twin: bool = False) -> None:
+class BoundLaunch:
+    def __init__(self, build: LoadedBuild, case: Case, *, is_twin: bool = False) -> None:
         self.case = case
-        self._role = entrant.role + " twin" * is_twin
-        self.entrant = entrant
-        self.bench = entrant.bench
-        self.title = case.title + (f" in the {entrant.role} build" if entrant.role != "current" else "")
-        names, arguments = names_of(entrant.runs, case, entrant.contender.defines), Arguments(entrant)
+        self._role = build.role + " twin" * is_twin
+        self.build = build
+        self.harness = build.harness
+        self.title = case.title + (f" in the {build.role} build" if build.role != "current" else "")
+        names, arguments = names_of(build.runs, case, build.executable.defines), Arguments(build)
         self._prepare = [
-            Call(entrant, step, names, arguments, f"{step.kernel}.") for step in case.entry.prepare
+            Call(build, step, names, arguments, f"{step.kernel}.") for step in case.entry.prepare
         ]
         self.calls = [
-            Call(entrant, step, names, arguments, f"{step.kernel}." * (len(case.steps) > 1))
+            Call(build, step, names, arguments, f"{step.kernel}." * (len(case.steps) > 1))
             for step in case.steps
         ]
         self.every_call = [*self._prepare, *self.calls]
@@ -43,37 +43,35 @@ class Arm:
         self.first_ns = 0
 
     @property
-    def launch(self) -> tuple[object, ...]:
+    def identity(self) -> tuple[object, ...]:
         return self.data, [call.identity for call in self.every_call]
 
     @property
     def data(self) -> dict[str, object]:
-        return {name: (content.key(), picture) for name, (content, picture) in self.buffers.items()}
+        return {name: (content.key(), image) for name, (content, image) in self.buffers.items()}
 
     @property
     def code(self) -> list[str]:
-        return [
-            call.figures.code_sha256 or self.entrant.binary_sha256 + call.name for call in self.every_call
-        ]
+        return [call.figures.code_sha256 or self.build.binary_sha256 + call.name for call in self.every_call]
 
-    def twin(self) -> "Arm":
+    def twin(self) -> "BoundLaunch":
         """The same again, to be given other inputs before its first run."""
-        return Arm(self.entrant, self.case, is_twin=True)
+        return BoundLaunch(self.build, self.case, is_twin=True)
 
     def is_intermediate(self, name: str) -> bool:
         """Whether a step before the last has this buffer, and so does a later one."""
         return sum(Shared(name) in call.given.values() for call in self.calls) > 1
 
     def _check_room(self) -> None:
-        self.bench.check_room({name: content.size for name, (content, _) in self.buffers.items()})
+        self.harness.check_room({name: content.size for name, (content, _) in self.buffers.items()})
 
-    def first_run(self) -> Work[None]:
+    def first_run(self) -> Interruptible[None]:
         """Loads, prepares and runs once, to learn what is written. Leaves the output in the buffers."""
         yield self.title
         self._check_room()
-        for name, (content, picture) in self.buffers.items():
+        for name, (content, image) in self.buffers.items():
             try:
-                self.memories[name] = yield from self.bench.memory(content, picture)
+                self.memories[name] = yield from self.harness.memory(content, image)
             except MisfitError as error:
                 raise MisfitError(f"argument {name}: {error}") from None
             self.start[name] = self.memories[name].initial
@@ -86,11 +84,11 @@ class Arm:
         self.written = yield from self._observe(self.calls)
 
     def _load(self) -> None:
-        program = self.entrant.program()
+        program = self.build.program()
         for call in self.every_call:
             call.bind(program, self.memories)
 
-    def _observe(self, calls: list[Call]) -> Work[list[str]]:
+    def _observe(self, calls: list[Call]) -> Interruptible[list[str]]:
         self._restore_buffers()
         for memory in self.memories.values():
             memory.holds = None
@@ -99,20 +97,20 @@ class Arm:
             alone, began = len(self.every_call) == 1, time.perf_counter_ns()
             event = yield from self._launch(call, self.title if alone else f"{call.name} in {self.title}")
             waited = time.perf_counter_ns() - began
-            self.first_ns += event.profile.end - event.profile.start if self.bench.has_clock else waited
+            self.first_ns += event.profile.end - event.profile.start if self.harness.has_clock else waited
         self.check_guards()
         for name, memory in self.memories.items():
-            if self.bench.equal(memory.readable(), self.start[name], memory.size):
+            if self.harness.equal(memory.readable(), self.start[name], memory.size):
                 memory.holds = self.start[name]
         return [name for name, memory in self.memories.items() if memory.holds is None]
 
-    def _launch(self, call: Call, title: str) -> Work[cl.Event]:
+    def _launch(self, call: Call, title: str) -> Interruptible[cl.Event]:
         """Runs to the end. A CPU's driver compiles for the local size before the event starts to run."""
         yield title
         event = call.enqueue()
         try:
-            if self.bench.cpu:
-                self.bench.queue.flush()
+            if self.harness.cpu:
+                self.harness.queue.flush()
                 yield COMPILING
                 while event.command_execution_status > cl.command_execution_status.RUNNING:
                     time.sleep(0.0005)
@@ -121,22 +119,22 @@ class Arm:
             event.wait()  # also when abandoned: the buffers are about to be reused
         return event
 
-    def run(self, title: str) -> Work[None]:
+    def run(self, title: str) -> Interruptible[None]:
         """Once more and to the end, on whatever the buffers hold."""
         yield title
         for memory in self.memories.values():
             memory.holds = None
         self.enqueue()
-        self.bench.queue.finish()
+        self.harness.queue.finish()
         self.check_guards()
 
     def keep_output(self) -> None:
         """Copies what it has just written. Of the other builds, one at a time has a copy."""
-        purpose = f"{self._role} output" if self.entrant.role == "current" else "other output"
+        purpose = f"{self._role} output" if self.build.role == "current" else "other output"
         self.output = self.start | {name: self.memories[name].save(purpose) for name in self.written}
 
     def restore(self) -> None:
-        if self.entrant.has_variables:  # no call can write them, so the program starts over
+        if self.build.has_variables:  # no call can write them, so the program starts over
             self._load()
             for memory in self.memories.values() if self._prepare else ():
                 memory.restore(memory.initial)
@@ -163,5 +161,5 @@ class Arm:
             memory.overrun(self.buffers[name][0].type.itemsize) for name, memory in self.memories.items()
         ]
         if any(found):
-            self.bench.overrun = True
+            self.harness.overrun = True
             raise OverrunError("; ".join(filter(None, found)))
