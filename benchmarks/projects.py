@@ -15,7 +15,7 @@ import corpus
 from stopwatch import User, span
 
 import clwatch
-from clwatch.protocol.timing import describe
+from clwatch.views.times import describe
 
 CONFIGURATIONS = Path(__file__).with_suffix("")
 CORPORA = {"darktable": corpus.darktable, "silx": corpus.silx, "hashcat": corpus.hashcat}

@@ -15,7 +15,7 @@ import numpy as np
 import triton.testing
 from timing_verdicts import ITEMS, DeviceWorkers, build, launch
 
-from clwatch.protocol.timing import describe
+from clwatch.views.times import describe
 
 SAVES = 8
 NEIGHBOUR = """

@@ -8,9 +8,10 @@ from typing import TypedDict, Unpack
 import msgspec
 
 from clwatch.client import Client
+from clwatch.config.merge import split_options
 from clwatch.config.reading import check_flags
 from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
-from clwatch.protocol.settings import Request, TargetTable, Value, split_options
+from clwatch.protocol.settings import Request, TargetTable, Value
 from clwatch.protocol.snapshot import Problem
 from clwatch.results import Health, Outcome
 from clwatch.system import names

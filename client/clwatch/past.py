@@ -9,13 +9,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.client import LOCAL
+from clwatch.config.merge import flags_for
 from clwatch.config.reading import read_config
 from clwatch.hosts.ask import Asker
 from clwatch.protocol import messages as m
 from clwatch.protocol.errors import ClwatchError, UsageError
 from clwatch.protocol.history import Revision
 from clwatch.protocol.report import Report, Slot
-from clwatch.protocol.settings import CONFIG_NAME, Config, Request, flags_for
+from clwatch.protocol.settings import CONFIG_NAME, Config, Request
 from clwatch.protocol.target import GROUPS, Target
 from clwatch.results import Result
 from clwatch.sources.files import Disk

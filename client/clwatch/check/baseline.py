@@ -9,7 +9,7 @@ import msgspec
 
 from clwatch.check.scope import Scope
 from clwatch.check.verdicts import Subject
-from clwatch.protocol import settings
+from clwatch.config import merge
 from clwatch.protocol.budget import Count
 from clwatch.protocol.errors import UsageError, check_format
 from clwatch.protocol.figures import GATED, figures, is_launched
@@ -91,7 +91,7 @@ def of(one: Subject, scope: Scope) -> SavedKernel:
 
 def _run_sha256(one: Subject, name: str | None, scope: Scope) -> str | None:
     snapshot, report = scope.snapshot, one.report
-    runs = settings.runs_for(settings.program_tables(snapshot.config, report.program))
+    runs = merge.runs_for(merge.program_tables(snapshot.config, report.program))
     entries = [entry for entry in runs.entries() if (entry.name, entry.steps[-1].kernel) == (name, one.name)]
     steps = (step for entry in entries for step in (*entry.prepare, *entry.steps))
     code = [report.kernels.get(step.kernel, Kernel()).code_sha256 for step in steps]

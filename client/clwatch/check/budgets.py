@@ -5,11 +5,11 @@ from fnmatch import fnmatchcase
 
 from clwatch.check.scope import Scope
 from clwatch.check.verdicts import Findings, Subject, Verdict, excess, time_level, worse
-from clwatch.protocol import timing
+from clwatch.config.merge import matches
 from clwatch.protocol.budget import SELECTORS, Budget
 from clwatch.protocol.errors import suggest
 from clwatch.protocol.figures import figures
-from clwatch.protocol.settings import matches
+from clwatch.views import times
 
 _SELECTS: dict[str, tuple[Callable[[Subject, str], bool], Callable[[Subject], str]]] = {
     "program": (lambda one, glob: matches(one.report.program, glob), lambda one: one.report.program),
@@ -80,7 +80,7 @@ def too_slow(
     if not (level := time_level(found, allowed)):
         return None
     over = f"{found.median_ns / base - 1:.0%}" if base else "all"
-    message = f"{timing.time_text(found)}, {over} more than {than} {timing.duration(base)}"
+    message = f"{times.time_text(found)}, {over} more than {than} {times.duration(base)}"
     if level == "unclear":
-        message += f", which may be noise{''.join(f'; {remark}' for remark in timing.remarks(found))}"
+        message += f", which may be noise{''.join(f'; {remark}' for remark in times.remarks(found))}"
     return one.verdict(level, message, against, "time", (found.median_ns, base), launch)

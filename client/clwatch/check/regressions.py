@@ -7,8 +7,10 @@ from clwatch.check.baseline import Key, SavedKernel
 from clwatch.check.budgets import too_slow
 from clwatch.check.scope import Scope
 from clwatch.check.verdicts import Findings, Level, Subject, excess, worse
-from clwatch.protocol import base, timing
+from clwatch.diff.settings import differing, settings
+from clwatch.protocol.base import Base, Unmatched
 from clwatch.protocol.figures import FIGURES, GATED, figures, figures_before
+from clwatch.views import times
 
 # Times that were taken on different days drift apart by more than two that are taken in turns:
 # this many times the device's margin, which makes 5% on a GPU and 15% on a CPU.
@@ -26,7 +28,7 @@ def against_file(
     otherwise: dict[str, None] = {}
     for key, (one, now) in built.items():
         if was := saved.get(key):
-            otherwise |= dict.fromkeys(base.differing(_settings(was, now), _settings(now, now)))
+            otherwise |= dict.fromkeys(differing(_settings(was, now), _settings(now, now)))
             lone = was.figures.keys() ^ now.figures.keys()
             if was.launched != now.launched and was.figures.get("occupancy") != now.figures.get("occupancy"):
                 lone.add("occupancy")
@@ -86,7 +88,7 @@ def _is_same_run(was: SavedKernel, now: SavedKernel, launch: str) -> bool:
 def _settings(kernel: SavedKernel, now: SavedKernel) -> dict[str, str]:
     """What a file does not say is not claimed to differ."""
     known = now if kernel.defines is None else kernel
-    return base.settings(known.defines or {}, known.options or "", kernel.compiler)
+    return settings(known.defines or {}, known.options or "", kernel.compiler)
 
 
 def _named(kernel: SavedKernel) -> str:
@@ -120,9 +122,9 @@ def against_git(scope: Scope, ref: str, tolerance: float, findings: Findings) ->
         findings.remark("misconfigured" if is_all else level, message)
 
 
-def _since(one: Subject, its: base.Base, tolerance: float, findings: Findings) -> None:
+def _since(one: Subject, its: Base, tolerance: float, findings: Findings) -> None:
     ref = its.name
-    if base.Unmatched("new", one.name) in its.unmatched:
+    if Unmatched("new", one.name) in its.unmatched:
         findings.skip(one, f"{ref} has no such kernel", ref, None)
     else:
         lone = [it.figure for it in its.unmatched if it.kernel == one.name and it.figure]
@@ -142,7 +144,7 @@ def _since(one: Subject, its: base.Base, tolerance: float, findings: Findings) -
             findings.add(one.verdict("failed", message, ref, "output", launch=launch))
         elif changed:
             level: Level = "unclear" if changed.both_vary else "failed"
-            message = str(changed).replace("the previous build", ref)
+            message = times.difference_text(changed).replace("the previous build", ref)
             findings.add(one.verdict(level, message, ref, "output", launch=launch))
         elif "previous" in found.compared:
             findings.add(None)
@@ -164,7 +166,7 @@ def _time_since(one: Subject, launch: str, ref: str, tolerance: float, findings:
         findings.skip(one, ": ".join((f"{ref} was not timed", *reasons)), ref, "time", launch)
         return
     least = found.ratio_interval[0] if found.ratio_interval else 1
-    message = f"{timing.time_text(found)} against {ref}: {timing.verdict_text(found)}"
+    message = f"{times.time_text(found)} against {ref}: {times.verdict_text(found)}"
     amounts = (found.median_ns, found.previous_ns)
     if found.verdict == "slower" and least > 1 + tolerance:
         findings.add(one.verdict("failed", message, ref, "time", amounts, launch))
@@ -179,7 +181,8 @@ def outputs(subjects: Sequence[Subject], findings: Findings) -> None:
     for one in subjects:
         for launch, found in one.kernel.timings.items():
             if wrong := found.wrong:
-                findings.add(one.verdict("failed", str(wrong), wrong.against, "output", launch=launch))
+                message = times.difference_text(wrong)
+                findings.add(one.verdict("failed", message, wrong.against, "output", launch=launch))
             elif any(against != "previous" for against in found.compared):
                 findings.add(None)
             for gap in (gap for gap in found.not_compared if gap.against != "previous"):

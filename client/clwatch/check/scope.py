@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.check.verdicts import Subject
+from clwatch.config import merge
 from clwatch.config.variants import variants
 from clwatch.past import Targets
 from clwatch.protocol import settings
@@ -52,13 +53,13 @@ class Scope:
         if "." in self.request.paths:
             return []
         others = (name for name in self._whole.snapshot.programs if name not in self.snapshot.programs)
-        return [name for name in others if glob is None or settings.matches(name, glob)]
+        return [name for name in others if glob is None or merge.matches(name, glob)]
 
     def has_kernel(self, budget: Budget) -> bool:
         """Whether a kernel that it names was left out. Only a compiler knows, so those programs are built."""
         glob, shown = budget.kernel or "*", {(one.report.program, one.name) for one in self.subjects}
         narrowed = self.snapshot.programs if self.request.kernels else ()
-        programs = [name for name in narrowed if not budget.program or settings.matches(name, budget.program)]
+        programs = [name for name in narrowed if not budget.program or merge.matches(name, budget.program)]
         programs += self.programs(budget.program)
         if not budget.kernel and not self.request.kernels:
             return bool(programs)
@@ -99,9 +100,9 @@ class Scope:
         config = self.snapshot.config
         everything = not self.request.run or self.has_target(budget, live=True)
         for program in (*self.snapshot.programs, *(others := self.programs(budget.program))):
-            if budget.program and not settings.matches(program, budget.program):
+            if budget.program and not merge.matches(program, budget.program):
                 continue
-            for entry in settings.runs_for(settings.program_tables(config, program)).entries():
+            for entry in merge.runs_for(merge.program_tables(config, program)).entries():
                 kernel = entry.steps[-1].kernel
                 is_named = fnmatchcase(kernel, budget.kernel or "*") and fnmatchcase(
                     entry.name, (budget.launch or "*").partition("@")[0]
@@ -117,7 +118,7 @@ class Scope:
         """Whether a kernel that a baseline file has may be missing only because it was not asked for."""
         request, (target, _, variant) = self.request, label.partition("@")
         is_covered = program in self.snapshot.programs or request.covers(program)
-        pinned = settings.flags_for(settings.Config(), request, [], ()).defines
+        pinned = merge.flags_for(settings.Config(), request, [], ()).defines
         values = dict(part.partition("=")[::2] for part in variant.split(","))
         return (
             self.failed
@@ -166,10 +167,8 @@ class Scope:
         """The targets that a command with no -t, and for the whole project, would have asked for."""
         config, programs = self.snapshot.config, self.programs(None)
         programs += self.snapshot.programs if self.request.targets else ()
-        tables = (settings.program_tables(config, name) for name in programs)
-        return {
-            name.strip().lower() for its in tables for name in settings.target_names(config, Request(), its)
-        }
+        tables = (merge.program_tables(config, name) for name in programs)
+        return {name.strip().lower() for its in tables for name in merge.target_names(config, Request(), its)}
 
 
 def _scanned(root: Path, request: Request) -> Project:
@@ -179,11 +178,11 @@ def _scanned(root: Path, request: Request) -> Project:
 
 
 def _slots(snapshot: Snapshot, program: str, host: Targets) -> Iterator[Slot]:
-    tables = settings.program_tables(snapshot.config, program)
-    for name in settings.target_names(snapshot.config, snapshot.request, tables):
+    tables = merge.program_tables(snapshot.config, program)
+    for name in merge.target_names(snapshot.config, snapshot.request, tables):
         for target in host.members(name.strip().lower()):
             labels = (target.name, target.vendor, *target.aliases)
-            flags = settings.flags_for(snapshot.config, snapshot.request, tables, labels)
+            flags = merge.flags_for(snapshot.config, snapshot.request, tables, labels)
             with contextlib.suppress(UsageError):  # each of the program's results says so
                 for defines in variants(program, flags):
                     yield Slot.of(program, target.name, {define: defines[define] for define in flags.varied})

@@ -10,10 +10,11 @@ from clwatch import past
 from clwatch.api import make_request
 from clwatch.cli import options
 from clwatch.client import Client
+from clwatch.config.merge import split_define
 from clwatch.protocol.errors import UsageError, suggest
 from clwatch.protocol.history import Revision
 from clwatch.protocol.record import Record
-from clwatch.protocol.settings import Request, split_define
+from clwatch.protocol.settings import Request
 from clwatch.results import Outcome, Result
 from clwatch.views import follow, history, words
 from clwatch.views.terminal import Terminal

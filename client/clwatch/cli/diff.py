@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from clwatch import past
 from clwatch.cli import builds
 from clwatch.cli.builds import Build
+from clwatch.config.merge import split_define
 from clwatch.protocol.base import Unmatched
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Record
-from clwatch.protocol.settings import Request, split_define
+from clwatch.protocol.settings import Request
 from clwatch.results import ResultKey
 from clwatch.views import comparison, history, listing
 from clwatch.views.terminal import Terminal

@@ -4,8 +4,8 @@ import sys
 from clwatch import past
 from clwatch.api import make_request
 from clwatch.cli import options
+from clwatch.config.merge import split_define
 from clwatch.protocol.errors import UsageError
-from clwatch.protocol.settings import split_define
 from clwatch.views import history
 from clwatch.views.data import print_json
 from clwatch.views.terminal import Terminal

@@ -5,8 +5,9 @@ import tomllib
 from pathlib import Path
 
 from clwatch.cli import builds
+from clwatch.config.merge import program_tables, runs_for
 from clwatch.config.reading import read_config
-from clwatch.protocol.settings import CONFIG_NAME, program_tables, runs_for
+from clwatch.protocol.settings import CONFIG_NAME
 from clwatch.results import Result
 from clwatch.system.atomic import replace_file
 from clwatch.views import words

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from clwatch.api import make_request
-from clwatch.protocol.settings import Request, split_define
+from clwatch.config.merge import split_define
+from clwatch.protocol.settings import Request
 
 DEFAULT_OUT = Path("clwatch-out")
 

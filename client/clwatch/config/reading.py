@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from clwatch.config.merge import split_options
 from clwatch.config.tables import key_path, parse
 from clwatch.protocol.errors import UsageError, suggest
-from clwatch.protocol.settings import Config, ProgramTable, TargetTable, split_options
+from clwatch.protocol.settings import Config, ProgramTable, TargetTable
 
 _MACRO = re.compile(r"[A-Za-z_$][\w$]*(\([\w\s,.]*\))?")
 _VENDORS = ("amd", "nvidia", "intel", "cpu")

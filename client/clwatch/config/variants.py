@@ -4,9 +4,10 @@ import itertools
 import math
 
 from clwatch.config.expressions import evaluate
+from clwatch.config.merge import Flags
 from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
-from clwatch.protocol.settings import CONFIG_NAME, Flags
+from clwatch.protocol.settings import CONFIG_NAME
 
 
 def variants(program: str, flags: Flags) -> list[dict[str, str]]:

@@ -1,1 +1,1 @@
-"""The difference in code between two listings."""
+"""The difference between two builds, in code and in settings."""

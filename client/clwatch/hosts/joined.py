@@ -10,9 +10,10 @@ from clwatch.config.tables import parse
 from clwatch.hosts import relayed
 from clwatch.hosts.route import Lost
 from clwatch.protocol.errors import UnavailableError, UsageError, suggest
-from clwatch.protocol.invite import Invite, check_name, write_private
+from clwatch.protocol.invite import Invite, check_name
 from clwatch.protocol.relay import Relay
 from clwatch.system import places
+from clwatch.system.atomic import write_private
 
 
 def joined_names() -> list[str]:

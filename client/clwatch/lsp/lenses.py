@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from clwatch.lsp.texts import Text, Texts
-from clwatch.protocol import timing
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel
 from clwatch.results import Result
 from clwatch.system.text import printable
-from clwatch.views import summary, words
+from clwatch.views import summary, times, words
 from clwatch.views.board import Entry
 
 _FLAGS = {"no_change": "writes nothing", "launch_changed": "launch changed", "busy": "busy device"}
@@ -83,7 +82,7 @@ def details(one: Shown) -> list[str]:
     """What a lens has no room for."""
     if one.stale or not (kernel := one.entry.result.kernels.get(one.name)):
         return []
-    lines = [f"{launch}: {timing.describe(found)}" for launch, found in kernel.timings.items()]
+    lines = [f"{launch}: {times.describe(found)}" for launch, found in kernel.timings.items()]
     lines += (f"{launch}: skipped: {why}" for launch, why in kernel.skipped.items())
     if occupancy := kernel.occupancy:
         lines += filter(None, (f"occupancy {words.occupancy_in_full(occupancy)}", occupancy.advice))
@@ -107,7 +106,7 @@ def _figures(one: Shown, result: Result) -> str:
         f"occupancy {occupancy}" if kernel.occupancy else occupancy * (occupancy != words.UNKNOWN),
     ]
     for launch, found in kernel.timings.items():
-        said = ("" if launch == "default" else launch, timing.time_text(found))
+        said = ("" if launch == "default" else launch, times.time_text(found))
         verdict = "" if found.verdict == "first" and not found.wrong else words.verdict(found, brief=True)
         changed = ["output changed"] * bool(found.differences and not found.wrong)
         doubts = ", ".join((*changed, *(_FLAGS.get(flag, flag) for flag in found.flags)))

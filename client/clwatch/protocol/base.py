@@ -1,6 +1,5 @@
 """The build that a report's changes, diffs, verdicts and output comparisons are against."""
 
-from collections.abc import Mapping
 from typing import Literal
 
 from clwatch.protocol.record import Record
@@ -23,16 +22,3 @@ class Base(Record):
     settings: tuple[str, ...] = ()
     """How it was built otherwise, in words: `N was 4, and is 8`."""
     unmatched: tuple[Unmatched, ...] = ()
-
-
-def settings(defines: Mapping[str, str], options: str, compiler: str) -> dict[str, str]:
-    """What shapes a build beside its files, by a name that `differing` can put in a sentence."""
-    return {**defines, "the option string": options and repr(options), "the compiler": compiler}
-
-
-def differing(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[str, ...]:
-    def said(side: Mapping[str, str], name: str) -> str:
-        return side.get(name, "not defined") or "empty"
-
-    names = (name for name in {**old, **new} if old.get(name) != new.get(name))
-    return tuple(f"{name} was {said(old, name)}, and is {said(new, name)}" for name in names)

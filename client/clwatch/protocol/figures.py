@@ -8,6 +8,8 @@ class Figure(Record):
     words: str
     change: str | None = None
     """Its name in a line of changes, which leaves out those that have none."""
+    brief: str | None = None
+    """A shorter one, for a narrow line."""
     is_cost: bool = True
     """Whether it has a budget, and a column in the history."""
     is_gated: bool = False
@@ -15,7 +17,7 @@ class Figure(Record):
 
 
 FIGURES = {
-    "vector_registers": Figure("vector registers", "registers", is_gated=True),
+    "vector_registers": Figure("vector registers", "registers", "regs", is_gated=True),
     "scalar_registers": Figure("scalar registers"),
     "accumulation_registers": Figure("accumulation registers", is_gated=True),
     "spill_bytes": Figure("spill bytes", "spill bytes", is_gated=True),
@@ -23,7 +25,7 @@ FIGURES = {
     "scratch_bytes": Figure("scratch bytes", "scratch bytes", is_gated=True),
     "local_bytes": Figure("local bytes", "local bytes", is_gated=True),
     "code_bytes": Figure("code bytes"),
-    "instructions": Figure("instructions", "instructions"),
+    "instructions": Figure("instructions", "instructions", "instrs"),
     "occupancy": Figure("waves", "waves", is_gated=True),
     "vector_width": Figure("lanes", "lanes", is_cost=False),
 }

@@ -1,16 +1,12 @@
-"""The tables of `clwatch.toml`, and how they and the command line add up for one program and target."""
+"""The tables of `clwatch.toml`, and what a command asks of a project."""
 
 import posixpath
-import shlex
-from collections.abc import Iterator
-from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Annotated
 
 from msgspec import Meta
 
 from clwatch.protocol.budget import Budget
-from clwatch.protocol.errors import UsageError
 from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record, Table
 
@@ -53,6 +49,7 @@ class Config(TargetTable, dict=True):
     timeouts: Timeouts = Timeouts()
     target: dict[str, TargetTable] = {}
     programs: dict[str, ProgramTable] = {}
+    budget: tuple[Budget, ...] = ()
 
     @cached_property
     def tables_by_path(self) -> dict[str, list[tuple[int, str]]]:
@@ -62,8 +59,6 @@ class Config(TargetTable, dict=True):
             path = name if table.sources else "*" if is_glob(name) else posixpath.normpath(name)
             index.setdefault(path, []).append((place, name))
         return index
-
-    budget: tuple[Budget, ...] = ()
 
 
 class Request(Record):
@@ -84,149 +79,5 @@ class Request(Record):
         return any(asked in (".", path) or path.startswith(asked + "/") for asked in self.paths)
 
 
-class Flags(Record):
-    """The sum of every table that applies."""
-
-    options: tuple[str, ...]
-    include_dirs: tuple[str, ...]
-    defines: dict[str, tuple[str, ...]]
-    """The values that each define takes."""
-    varied: tuple[str, ...]
-    """The defines that some table gave as a list. They name the variant, even when -D pins them."""
-    where: tuple[str, ...]
-
-
-def matches(path: str, pattern: str) -> bool:
-    """Whether a path is, or lies under, a path or glob. `*` crosses folders."""
-    pattern = posixpath.normpath(pattern)
-    forms = (pattern, pattern + "/*", pattern.removeprefix("**/"))
-    return path == pattern or any(fnmatchcase(path, form) for form in forms)
-
-
 def is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
-
-
-def program_tables(config: Config, program: str) -> list[ProgramTable]:
-    parts = program.split("/")
-    paths = {"*", *("/".join(parts[: depth + 1]) for depth in range(len(parts)))}
-    names = (
-        name for _, name in sorted(found for path in paths for found in config.tables_by_path.get(path, ()))
-    )
-    tables = ((name, config.programs[name]) for name in names)
-    return [
-        table for name, table in tables if name == program or (not table.sources and matches(program, name))
-    ]
-
-
-def target_names(config: Config, request: Request, tables: list[ProgramTable]) -> tuple[str, ...]:
-    own = [table.targets for table in tables if table.targets is not None]
-    return request.targets or (own[-1] if own else config.targets)
-
-
-def flags_for(
-    config: Config, request: Request, tables: list[ProgramTable], labels: tuple[str, ...] | None
-) -> Flags:
-    """`labels` are a target's name, aliases and vendor. With None, the sum covers every target at once:
-    a define then has each value that any table gives it."""
-    options: list[str] = []
-    include_dirs: list[str] = []
-    defines: dict[str, tuple[str, ...]] = {}
-    varied: dict[str, None] = {}
-    where: list[str] = []
-    for layer in _layers(config, request, tables, labels):
-        plain, own_defines, own_dirs = split_options(layer.options)
-        options += plain
-        # The command line's -I are relative to the current folder, and are in its `include` already.
-        own_dirs = () if layer is request.flags else own_dirs
-        include_dirs[:0] = map(_tidied, (*own_dirs, *layer.include))
-        where += layer.where
-        if labels is not None:  # the defines come after all options, so -U must not wait for the compiler
-            defines = {name: values for name, values in defines.items() if f"-U{name}" not in plain}
-        for name, value in (*own_defines, *layer.defines.items()):
-            values = tuple(map(_spelling, value if isinstance(value, tuple) else (value,)))
-            defines[name] = values if labels is not None else defines.get(name, ()) + values
-            if isinstance(value, tuple):
-                varied[name] = None
-    return Flags(
-        tuple(options),
-        tuple(include_dirs),
-        defines,
-        tuple(name for name in varied if name in defines),
-        tuple(where),
-    )
-
-
-def search_path(sources: tuple[str, ...], flags: Flags) -> tuple[str, ...]:
-    """Where an `#include` is looked for, after the including file's own folder."""
-    beside = (posixpath.dirname(source) or "." for source in sources)
-    return tuple(dict.fromkeys((*flags.include_dirs, *beside, ".")))
-
-
-def runs_for(tables: list[ProgramTable]) -> Runs:
-    merged = {}
-    blank = Runs()
-    for field in Runs.__struct_fields__:
-        value = default = getattr(blank, field)
-        for table in tables:
-            own = getattr(table, field)
-            if isinstance(default, tuple):
-                value += own
-            elif isinstance(default, dict):
-                value = value | own
-            elif own != default:
-                value = own
-        merged[field] = value
-    return Runs(**merged)
-
-
-def split_define(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    return name, value if equals else "1"
-
-
-@lru_cache(maxsize=256)
-def split_options(text: str) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...], tuple[str, ...]]:
-    """An option string as its plain options, its -D defines and its -I folders."""
-    try:
-        words = iter(shlex.split(text))
-    except ValueError as error:
-        raise UsageError(f"cannot read the options {text!r}: {str(error).lower()}") from None
-    plain, folders = [], []
-    defines: list[tuple[str, str]] = []
-    for word in words:
-        if not word.startswith(("-D", "-I", "-U")):
-            plain.append(word)
-        elif not (operand := word[2:] or next(words, "")):
-            raise UsageError(f"the options {text!r} end with {word}, which needs a value")
-        elif word.startswith("-D"):
-            defines.append(split_define(operand))
-        elif word.startswith("-U"):
-            plain.append(f"-U{operand}")
-            defines = [define for define in defines if define[0] != operand]
-        else:
-            folders.append(operand)
-    return tuple(plain), tuple(defines), tuple(folders)
-
-
-def _layers(
-    config: Config, request: Request, tables: list[ProgramTable], labels: tuple[str, ...] | None
-) -> Iterator[TargetTable | ProgramTable]:
-    """From the most general to the most particular."""
-    owners: list[Config | ProgramTable] = [config, *tables]
-    for owner in owners:
-        yield owner
-        for pattern, table in owner.target.items():
-            if labels is None or any(fnmatchcase(label, pattern.lower()) for label in labels):
-                yield table
-    yield request.flags
-
-
-def _tidied(folder: str) -> str:
-    """Keeps each `..`, which may follow a symbolic link."""
-    steps = (step for step in folder.split("/") if step not in ("", "."))
-    return "/" * folder.startswith("/") + "/".join(steps) or "."
-
-
-def _spelling(value: Value) -> str:
-    return str(int(value)) if isinstance(value, bool) else str(value)

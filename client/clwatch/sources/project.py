@@ -9,11 +9,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.config.merge import program_tables
 from clwatch.config.reading import read_config
 from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import sha256
-from clwatch.protocol.settings import CONFIG_NAME, Config, Request, program_tables
+from clwatch.protocol.settings import CONFIG_NAME, Config, Request
 from clwatch.protocol.snapshot import Problem, Program, Snapshot
 from clwatch.sources import git
 from clwatch.sources.files import Disk, Fence, Files, Unreadable

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.config import merge
 from clwatch.languages import assembly as languages
 from clwatch.languages.assembly import ASSEMBLY, SOURCES, Assembly, suffix
-from clwatch.protocol import limits, settings
+from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Record, sha256
 from clwatch.protocol.settings import CONFIG_NAME
@@ -165,7 +166,7 @@ class Reach:
                 self.problems.append(Problem(f"{prefix}{name!a}: the name is not UTF-8; rename it"))
             return False
         path = prefix + name + "/" * is_folder  # so that `old/**` covers the folder itself
-        return not any(settings.matches(path, glob) for glob in exclude)
+        return not any(merge.matches(path, glob) for glob in exclude)
 
     def closure(self, start: Iterable[str], folders: tuple[str, ...]) -> dict[str, str]:
         """By name, the path of all that these files may need."""

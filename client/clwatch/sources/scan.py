@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.config import merge
 from clwatch.languages.assembly import ASSEMBLY, HEADERS, ORIGIN_MARK, SOURCES, suffix
 from clwatch.languages.includes import PROBE
 from clwatch.protocol import settings
@@ -77,9 +78,7 @@ class Scan:
 
     def _is_wanted(self, name: str) -> bool:
         only = self._config.only
-        return suffix(name) not in HEADERS and (
-            not only or any(settings.matches(name, glob) for glob in only)
-        )
+        return suffix(name) not in HEADERS and (not only or any(merge.matches(name, glob) for glob in only))
 
     def _source(self, name: str, request: Request) -> Program | None:
         reach, sources = self._reach, self._joined.get(name, (name,))
@@ -87,8 +86,8 @@ class Scan:
             if name in self._joined:
                 self._refuse(CONFIG_NAME, f"programs.{name}.sources: there is no file {absent}")
             return None
-        flags = settings.flags_for(self._config, request, settings.program_tables(self._config, name), None)
-        folders = settings.search_path(sources, flags)
+        flags = merge.flags_for(self._config, request, merge.program_tables(self._config, name), None)
+        folders = merge.search_path(sources, flags)
         reads = reach.closure(sources, folders)
         defines = [f"{macro} {value}".encode() for macro, values in flags.defines.items() for value in values]
         open_ended = any(reach.found(path).mentions.computed for path in reads.values())

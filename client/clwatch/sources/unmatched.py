@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from weakref import WeakKeyDictionary
 
+from clwatch.config import merge
 from clwatch.config.reading import flag_tables, target_tables
 from clwatch.config.tables import key_path
 from clwatch.protocol import settings
@@ -56,7 +57,7 @@ def _unmatched(config: Config, request: Request, files: Files, programs: Collect
     for key, table in flag_tables(config):
         for field, folders in (
             ("include", table.include),
-            ("options", settings.split_options(table.options)[2]),
+            ("options", merge.split_options(table.options)[2]),
         ):
             for folder in (folder for folder in folders if not files.stamp(f"{folder or '.'}/./")):
                 yield f"{key_path(key, field)}: there is no folder {folder}"
@@ -64,10 +65,10 @@ def _unmatched(config: Config, request: Request, files: Files, programs: Collect
         return
     sources = [source for table in config.programs.values() for source in table.sources]
     for glob in config.only:
-        if not any(settings.matches(name, glob) for name in (*programs, *sources)):
+        if not any(merge.matches(name, glob) for name in (*programs, *sources)):
             yield f"only: {glob} matches no program{suggest(glob, programs)}"
     for glob, table in config.programs.items():
-        if not table.sources and not any(name == glob or settings.matches(name, glob) for name in programs):
+        if not table.sources and not any(name == glob or merge.matches(name, glob) for name in programs):
             yield f"{key_path('programs', glob)}: matches no program{suggest(glob, programs)}"
 
 

@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Iterator, Mapping
 
 from clwatch.diff.listings import listing_diff
-from clwatch.figures import figures, figures_before
 from clwatch.protocol.analysis import KINDS, Mix
+from clwatch.protocol.figures import figures, figures_before
 from clwatch.protocol.report import Report
 from clwatch.results import Result
 from clwatch.views.listing import BOLD, YELLOW, Line, analysis_of, diff_lines, figure_changes, no_listing

@@ -7,12 +7,13 @@ import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
-from clwatch.protocol import base, timing
+from clwatch.diff.settings import differing, settings
 from clwatch.protocol.figures import COSTS, figures
 from clwatch.protocol.history import Revision
 from clwatch.protocol.report import Kernel, Report
+from clwatch.protocol.timing import Timing
 from clwatch.system.text import printable
-from clwatch.views import words
+from clwatch.views import times, words
 from clwatch.views.grid import grid
 
 COLUMNS = (
@@ -33,7 +34,7 @@ _HEADINGS = (
     "verdict",
 )
 
-Row = tuple[Revision, str, Kernel, str | None, timing.Timing | None]
+Row = tuple[Revision, str, Kernel, str | None, Timing | None]
 """One launch of one kernel in one revision. A kernel that was not timed has one entry, with no launch."""
 
 
@@ -56,10 +57,10 @@ def row(entry: Row) -> dict[str, object]:
     cells += (report.target, report.slot.variant, report.compiler, name, *map(figures(kernel).get, COSTS))
     if found:
         cells += (launch, found.median_ns, *(found.interval_ns or (None, None)), found.samples)
-        cells += (found.verdict, found.ratio, report.baseline, "; ".join(timing.remarks(found)))
+        cells += (found.verdict, found.ratio, report.baseline, "; ".join(times.remarks(found)))
     defines = shlex.join(f"{name}={value}" for name, value in revision.defines.items())
-    settings = {"base": report.base and report.base.name, "defines": defines, "options": report.options}
-    return dict.fromkeys(COLUMNS) | dict(zip(COLUMNS, cells, strict=False)) | settings
+    built = {"base": report.base and report.base.name, "defines": defines, "options": report.options}
+    return dict.fromkeys(COLUMNS) | dict(zip(COLUMNS, cells, strict=False)) | built
 
 
 def print_csv(found: Iterable[Row]) -> None:
@@ -102,7 +103,7 @@ def table(found: Iterable[Row]) -> Iterator[tuple[str, bool]]:
 
 def otherwise(old: Report, new: Report) -> tuple[str, ...]:
     """The settings that differ."""
-    return base.differing(*(base.settings(it.defines, it.options, it.compiler) for it in (old, new)))
+    return differing(*(settings(it.defines, it.options, it.compiler) for it in (old, new)))
 
 
 def when(revision: Revision) -> str:
@@ -114,11 +115,11 @@ def _cells(entry: Row) -> tuple[str, ...]:
     report = revision.report
     name = report.baseline or (report.base and report.base.revision != revision.id and report.base.name)
     against = f" against {name}" if name and found and found.verdict != "first" else ""
-    verdict = "; ".join((timing.verdict_text(found) + against, *timing.remarks(found))) if found else ""
+    verdict = "; ".join((times.verdict_text(found) + against, *times.remarks(found))) if found else ""
     return (
         *(str(revision.id), when(revision), (revision.commit or words.UNKNOWN)[:8]),
         *(words.registers(kernel), words.spills(kernel), words.occupancy(kernel)),
         words.UNKNOWN if kernel.instructions is None else str(kernel.instructions),
-        timing.time_text(found) if found else words.UNKNOWN,
+        times.time_text(found) if found else words.UNKNOWN,
         verdict if launch in (None, "default") else f"{launch}: {verdict}",
     )

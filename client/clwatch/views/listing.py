@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from clwatch.figures import WORDS, figures
-from clwatch.protocol import analysis, timing
+from clwatch.protocol import analysis
 from clwatch.protocol.analysis import Analysis, KernelAnalysis, Kind
 from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.figures import FIGURES, figures
 from clwatch.protocol.report import Report
 from clwatch.results import Result
 from clwatch.system.text import printable
-from clwatch.views import words
+from clwatch.views import times, words
 from clwatch.views.terminal import is_interactive
 
 Line = list[tuple[str, str]]
@@ -63,7 +63,10 @@ def facts(report: Report, name: str, found: KernelAnalysis | None) -> Iterator[t
     kernel = report.kernels[name]
     known = figures(kernel)
     known.pop("occupancy", None)
-    yield "figures", ", ".join(f"{value} {WORDS[figure]}" for figure, value in known.items()) or "unknown"
+    yield (
+        "figures",
+        ", ".join(f"{value} {FIGURES[figure].words}" for figure, value in known.items()) or "unknown",
+    )
     if occupancy := kernel.occupancy:
         yield "occupancy", "; ".join(filter(None, (words.occupancy_in_full(occupancy), occupancy.advice)))
     elif (wide := words.vectorization(kernel, words.timed_steps(report, name))) != words.UNKNOWN:
@@ -79,7 +82,7 @@ def facts(report: Report, name: str, found: KernelAnalysis | None) -> Iterator[t
                 place = "" if index is None else f", at {found.lines[index].file}:{found.lines[index].line}"
                 yield "live", f"at most {live.peak} {file} registers{place}"
     for launch, measured in kernel.timings.items():
-        yield "time", f"{launch}: " * (launch != "default") + timing.describe(measured)
+        yield "time", f"{launch}: " * (launch != "default") + times.describe(measured)
     if kernel.timings and (against := words.against(report)):
         yield "verdicts", against
 
@@ -129,7 +132,7 @@ def figure_changes(old: dict[str, int], new: dict[str, int], *, assumed: bool) -
     """`vector registers 24 -> 29, waves 16 -> 12`. `assumed` is whether either occupancy assumes a size."""
     changed = (name for name in new if name in old and old[name] != new[name])
     return ", ".join(
-        f"{WORDS[name]} {old[name]} -> {new[name]}"
+        f"{FIGURES[name].words} {old[name]} -> {new[name]}"
         + " (at assumed sizes)" * (assumed and name == "occupancy")
         for name in changed
     )

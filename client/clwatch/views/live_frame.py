@@ -9,12 +9,11 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from clwatch.protocol import timing
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel
 from clwatch.results import Result, in_order
 from clwatch.system.text import printable
-from clwatch.views import summary, words
+from clwatch.views import summary, times, words
 from clwatch.views.board import Board
 from clwatch.views.live_rows import Cell, Heading, Listed, Row
 
@@ -131,7 +130,7 @@ def _table(items: list[Heading | Row], listed: Listed, width: int, room: int) ->
 def _cells(row: Row, width: int) -> list[Cell]:
     time = ""
     if found := row.time:
-        time = timing.time_text(found) if width >= _ROOMY else timing.duration(found.median_ns)
+        time = times.time_text(found) if width >= _ROOMY else times.duration(found.median_ns)
         if width >= _WIDE:
             time = " ".join(filter(None, (time, found.cache, words.rates(found))))
     return [

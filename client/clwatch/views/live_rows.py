@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from clwatch.protocol import timing
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel
+from clwatch.protocol.timing import Timing
 from clwatch.results import Result, ResultKey, in_order
-from clwatch.views import summary, words
+from clwatch.views import summary, times, words
 from clwatch.views.board import Board, Entry
 
 Cell = tuple[str, str]
@@ -27,7 +27,7 @@ class Row(Record):
     registers: Cell = ("", "")
     spills: Cell = ("", "")
     occupancy: Cell = ("", "")
-    time: timing.Timing | None = None
+    time: Timing | None = None
     state: Cell = ("", "")
     remarks: tuple[str, ...] = ()
     changed: Kernel | None = None
@@ -119,7 +119,7 @@ class Listed:
             )
             registers, spills, occupancy = cells if figures else [("", "")] * 3
             occupancy = (words.launch_vectorization(kernel, launch) or occupancy[0], occupancy[1])
-            remarks = timing.remarks(found) if found else filter(None, [why])
+            remarks = times.remarks(found) if found else filter(None, [why])
             return Row(
                 label,
                 registers,
@@ -139,7 +139,7 @@ class Listed:
         yield from (row(f"  {launch}", launch, False) for launch in launches if launch != "default")
 
 
-def _style(found: timing.Timing) -> str:
+def _style(found: Timing) -> str:
     return "bold red" if found.wrong else _VERDICT_STYLES.get(found.verdict, "dim")
 
 

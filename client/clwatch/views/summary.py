@@ -4,11 +4,11 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from clwatch.protocol import timing
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel
+from clwatch.protocol.timing import Timing
 from clwatch.results import Outcome, Result, ResultKey
-from clwatch.views import words
+from clwatch.views import ranking, times, words
 from clwatch.views.grid import grid
 
 _HEADINGS = ("kernel", "target", "registers", "spills", "occupancy", "time", "rate", "change")
@@ -100,7 +100,7 @@ def _rows(name: str, target: str, result: Result, notes: Footnotes) -> Iterator[
     occupancy = words.occupancy(kernel, words.timed_steps(result.report, name))
     occupancy = f"{notes.marks(words.occupancy_remarks(kernel))} {occupancy}".lstrip()
     launches = [
-        (launch, _time(found), words.rates(found), words.verdict(found), timing.remarks(found))
+        (launch, _time(found), words.rates(found), words.verdict(found), times.remarks(found))
         for launch, found in kernel.timings.items()
     ]
     launches += ((launch, words.UNKNOWN, "", "skipped", [why]) for launch, why in kernel.skipped.items())
@@ -113,13 +113,13 @@ def _rows(name: str, target: str, result: Result, notes: Footnotes) -> Iterator[
         registers = spills = occupancy = change = ""
 
 
-def _time(found: timing.Timing) -> str:
-    return " ".join(filter(None, (timing.time_text(found), found.cache)))
+def _time(found: Timing) -> str:
+    return " ".join(filter(None, (times.time_text(found), found.cache)))
 
 
-def contests(results: Iterable[Result]) -> dict[Contest, list[timing.Place[Entrant]]]:
+def contests(results: Iterable[Result]) -> dict[Contest, list[ranking.Place[Entrant]]]:
     """The ranking of each launch and device that has several variants or local sizes."""
-    timings: dict[Contest, dict[Entrant, timing.Timing]] = {}
+    timings: dict[Contest, dict[Entrant, Timing]] = {}
     for result in results:
         report = result.report
         for name, kernel in result.kernels.items():
@@ -127,7 +127,7 @@ def contests(results: Iterable[Result]) -> dict[Contest, list[timing.Place[Entra
                 launch = found.launch or label
                 contest = Contest(name, launch, report.host, report.target, report.root, report.program)
                 timings.setdefault(contest, {})[result.key, label] = found
-    return {contest: timing.rank(entrants) for contest, entrants in timings.items() if len(entrants) > 1}
+    return {contest: ranking.rank(entrants) for contest, entrants in timings.items() if len(entrants) > 1}
 
 
 def rankings(outcome: Outcome, *, hosts: bool) -> list[str]:
@@ -135,7 +135,7 @@ def rankings(outcome: Outcome, *, hosts: bool) -> list[str]:
     for contest, places in contests(outcome).items():
         launch = "" if contest.launch == "default" else f" ({contest.launch})"
         device = f"{contest.host}/{contest.target}" if hosts else contest.target
-        in_turns = timing.in_turns(place.timing for place in places)
+        in_turns = ranking.in_turns(place.timing for place in places)
         method = ", from timing each in turns with the first variant" * in_turns
         lines.append(f"{contest.kernel}{launch} on {device}, fastest first{method}")
         rows = [_place(place, contest.launch) for place in places]
@@ -145,12 +145,13 @@ def rankings(outcome: Outcome, *, hosts: bool) -> list[str]:
     return lines
 
 
-def _place(place: timing.Place[Entrant], launch: str) -> tuple[str, ...]:
+def _place(place: ranking.Place[Entrant], launch: str) -> tuple[str, ...]:
     (_, _, slot), label = place.label
     entrant = " ".join(filter(None, (slot.variant, label.removeprefix(launch).lstrip("@ "))))
     number = f"  {'=' * place.tied}{place.place}" if place.place else words.UNKNOWN
-    relative = f"{place.relative:.2f}x" if place.relative else str(place.timing.wrong or "")
-    return number, entrant, timing.time_text(place.timing), relative
+    wrong = place.timing.wrong
+    relative = f"{place.relative:.2f}x" if place.relative else times.difference_text(wrong) if wrong else ""
+    return number, entrant, times.time_text(place.timing), relative
 
 
 def gaps(outcome: Iterable[Result], *, hosts: bool) -> list[str]:

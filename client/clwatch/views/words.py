@@ -5,10 +5,12 @@ import os
 from collections.abc import Iterable, Sequence
 
 from clwatch.protocol.analysis import Occupancy
+from clwatch.protocol.figures import FIGURES
 from clwatch.protocol.messages import ProjectState
 from clwatch.protocol.report import Diagnostic, Kernel, Report
-from clwatch.protocol.timing import StepTime, Timing, verdict_text
+from clwatch.protocol.timing import StepTime, Timing
 from clwatch.results import Result
+from clwatch.views.times import verdict_text
 
 UNKNOWN = "-"
 EARLY = "early figures"
@@ -18,16 +20,7 @@ _ASSUMPTIONS = {
     "local_arguments": "local arguments of unknown size are not counted",
 }
 _UNRECORDED = "the sizes are assumed, and not a launch's"
-_CHANGES = {
-    "vector_registers": "registers",
-    "spill_bytes": "spill bytes",
-    "scratch_bytes": "scratch bytes",
-    "local_bytes": "local bytes",
-    "occupancy": "waves",
-    "vector_width": "lanes",
-    "instructions": "instructions",
-}
-_BRIEF = {"vector_registers": "regs", "instructions": "instrs"}
+_CHANGES = sorted(FIGURES.items(), key=lambda item: item[0] == "instructions")  # last, as it moves most often
 
 
 def registers(kernel: Kernel) -> str:
@@ -108,8 +101,8 @@ def _wide(share: float | None, width: int | None) -> str:
 
 def change(kernel: Kernel, *, brief: bool = False) -> str:
     """`+2 registers, -14 instructions`, or `+2 regs, -14 instrs`. Says so if the figures are early."""
-    names = _CHANGES | _BRIEF if brief else _CHANGES
-    changes = ((kernel.change.get(figure), word) for figure, word in names.items())
+    names = ((name, (brief and figure.brief) or figure.change) for name, figure in _CHANGES)
+    changes = ((kernel.change.get(name), word) for name, word in names if word)
     listed = ", ".join(
         f"{amount:+} {word[:-1] if abs(amount) == 1 else word}" for amount, word in changes if amount
     )

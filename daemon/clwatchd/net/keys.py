@@ -14,8 +14,9 @@ import zmq
 from zmq.utils import z85
 
 from clwatch.protocol.errors import UsageError, check_format, suggest
-from clwatch.protocol.invite import Invite, Key, Role, check_name, write_private
+from clwatch.protocol.invite import Invite, Key, Role, check_name
 from clwatch.protocol.record import Record
+from clwatch.system.atomic import write_private
 from clwatchd.config import ADDRESS, DaemonConfig
 from clwatchd.store import owners
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from clwatch.config import merge
 from clwatch.config.variants import variants
-from clwatch.protocol import settings
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record
@@ -37,8 +37,8 @@ class Job(Record):
 
 
 def wanted_targets(snapshot: Snapshot, program: str) -> tuple[str, ...]:
-    tables = settings.program_tables(snapshot.config, program)
-    return settings.target_names(snapshot.config, snapshot.request, tables)
+    tables = merge.program_tables(snapshot.config, program)
+    return merge.target_names(snapshot.config, snapshot.request, tables)
 
 
 def loads_on(written_for: str, device: Target) -> bool:
@@ -77,7 +77,7 @@ def _edited(snapshot: Snapshot, name: str, original: Original, offer: Offer, may
     request = replace(snapshot.request, flags=original.flags)
     was = replace(snapshot, programs={original.name: original.program}, request=request)
     model = next(_variant_jobs(was, original.name, offer, may_run)).work
-    if launches := settings.runs_for(settings.program_tables(snapshot.config, name)):
+    if launches := merge.runs_for(merge.program_tables(snapshot.config, name)):
         model = _launched(model, launches, snapshot, may_run)
     language = snapshot.programs[name].language
     recipe = replace(model.inputs.recipe, language=language, sources=(name,), open_ended=False)
@@ -87,14 +87,14 @@ def _edited(snapshot: Snapshot, name: str, original: Original, offer: Offer, may
 
 def _variant_jobs(snapshot: Snapshot, name: str, offer: Offer, may_run: bool) -> Iterator[Job]:
     program, target = snapshot.programs[name], offer.target
-    tables = settings.program_tables(snapshot.config, name)
+    tables = merge.program_tables(snapshot.config, name)
     labels = (offer.name, target.vendor, *target.aliases)
-    flags = settings.flags_for(snapshot.config, snapshot.request, tables, labels)
-    folders = settings.search_path(program.sources, flags)
+    flags = merge.flags_for(snapshot.config, snapshot.request, tables, labels)
+    folders = merge.search_path(program.sources, flags)
     files = snapshot.files if program.open_ended else {path: snapshot.files[path] for path in program.reads}
     recipe = Recipe(target, program.language, program.sources, {}, flags.options, folders, program.open_ended)
     work = Workload(offer.toolchain, Inputs(recipe, snapshot.root, files))
-    work = _launched(work, settings.runs_for(tables), snapshot, may_run)
+    work = _launched(work, merge.runs_for(tables), snapshot, may_run)
     for defines in variants(name, flags):
         own = replace(work, inputs=replace(work.inputs, recipe=replace(recipe, defines=defines)))
         variant = {define: defines[define] for define in flags.varied}

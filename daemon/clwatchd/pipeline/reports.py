@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from clwatch.config.cases import cases, counterparts
 from clwatch.diff.listings import listing_diff
+from clwatch.diff.settings import differing, settings
 from clwatch.protocol.analysis import Occupancy
-from clwatch.protocol.base import Base, Unmatched, differing, settings
+from clwatch.protocol.base import Base, Unmatched
 from clwatch.protocol.figures import FIGURES, figures, is_launched
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.report import Diagnostic, Kernel, Report

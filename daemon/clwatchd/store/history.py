@@ -11,11 +11,11 @@ import msgspec
 
 from clwatch.protocol import limits
 from clwatch.protocol.history import Revision
-from clwatch.protocol.invite import write_private
 from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.report import Report, Slot
 from clwatch.system import damage
+from clwatch.system.atomic import write_private
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.database import Database, pack, unpack
 from clwatchd.store.inputs import Inputs

@@ -9,7 +9,7 @@ from contextlib import chdir
 import pytest
 
 import clwatch
-from clwatch.protocol import settings
+from clwatch.config import merge
 from clwatch.protocol.settings import Request
 from clwatch.protocol.target import Target
 from clwatch.sources.project import Project
@@ -116,8 +116,8 @@ class Generated:
         snapshot = project.rescan()
         assert not snapshot.problems
         program, config = snapshot.programs["k"], snapshot.config
-        flags = settings.flags_for(config, Request(), settings.program_tables(config, "k"), ())
-        folders = settings.search_path(program.sources, flags)
+        flags = merge.flags_for(config, Request(), merge.program_tables(config, "k"), ())
+        folders = merge.search_path(program.sources, flags)
         target = Target("any", "offline", "other", "", "", "")
         recipe = Recipe(target, "opencl", program.sources, self.defines, (), folders, program.open_ended)
         files = {

@@ -1,4 +1,6 @@
-from clwatch.protocol.timing import Difference, StepTime, Timing, describe, duration, rank
+from clwatch.protocol.timing import Difference, StepTime, Timing
+from clwatch.views.ranking import rank
+from clwatch.views.times import describe, duration
 
 WRONG = Difference("reference", "y[3]", "1.0", "2.0", 5, 100)
 

@@ -9,6 +9,7 @@ from clwatch.protocol.report import Kernel
 from clwatch.protocol.timing import Difference, Timing
 from clwatch.results import Outcome
 from clwatch.views import summary
+from clwatch.views.times import difference_text
 from support.results import result
 from support.user import EXAMPLES, kernel, write
 
@@ -34,7 +35,7 @@ def test_a_time_has_its_cache_state_and_rate_and_remarks_are_said_once():
         "b (small) gfx1100 - - - 900 ns wrong output [2][1]",
         "b (large) gfx1100 - skipped [3]",
         "[1] others kept the device busy",
-        f"[2] {differs}",
+        f"[2] {difference_text(differs)}",
         "[3] the work-group is too large",
     ]
 

@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from clwatch.protocol import timing
 from clwatch.protocol.analysis import Curve, Occupancy
 from clwatch.protocol.history import Revision
 from clwatch.protocol.record import Record
-from clwatch.views import words
+from clwatch.views import times, words
 from clwatch.views.history import when
 
 WIDTH, HEIGHT = 360, 136
@@ -48,7 +47,7 @@ def occupancy(curve: Curve, now: Occupancy) -> Chart:
     )
 
 
-def times(saves: Sequence[Revision], kernel: str, launch: str) -> Chart | None:
+def history(saves: Sequence[Revision], kernel: str, launch: str) -> Chart | None:
     """`saves` are newest first. The axis starts at zero, so that noise looks as small as it is."""
     timed = [
         (save, found)
@@ -68,7 +67,7 @@ def times(saves: Sequence[Revision], kernel: str, launch: str) -> Chart | None:
             x(index),
             y(found.median_ns),
             f"revision {save.id}, {when(save)}{f', commit {save.commit[:8]}' if save.commit else ''}\n"
-            + "\n".join(filter(None, (timing.describe(found), words.against(save.report)))),
+            + "\n".join(filter(None, (times.describe(found), words.against(save.report)))),
             found.verdict,
             found.interval_ns and (y(max(found.interval_ns[0], 0)), y(min(found.interval_ns[1], top))),
         )
@@ -79,7 +78,7 @@ def times(saves: Sequence[Revision], kernel: str, launch: str) -> Chart | None:
         "M" + "L".join(f"{mark.x},{mark.y}" for mark in marks),
         marks,
         [(x(index), str(timed[index][0].id)) for index in labelled],
-        [(y(0), "0"), *((y(time), timing.duration(time)) for time in (top / 2, top))],
+        [(y(0), "0"), *((y(time), times.duration(time)) for time in (top / 2, top))],
     )
 
 

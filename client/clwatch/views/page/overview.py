@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from clwatch.protocol import timing
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel, Report
-from clwatch.views import summary, words
+from clwatch.views import ranking, summary, words
 from clwatch.views.page.records import Dossier
 
 _LEADERS = 10
@@ -37,7 +36,7 @@ class Sheet(Record):
 class Entrant(Record):
     sheet: Sheet
     label: str
-    place: timing.Place[summary.Entrant]
+    place: ranking.Place[summary.Entrant]
 
 
 class Ranking(Record):

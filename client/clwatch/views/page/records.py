@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from clwatch import past
-from clwatch.figures import figures
 from clwatch.protocol.base import Base
+from clwatch.protocol.figures import figures
 from clwatch.protocol.history import Revision
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel, Report, Slot

@@ -11,18 +11,18 @@ from functools import lru_cache
 import jinja2
 from markupsafe import Markup
 
-from clwatch.figures import WORDS, figures
-from clwatch.protocol import timing
 from clwatch.protocol.analysis import Analysis
+from clwatch.protocol.figures import FIGURES, figures
 from clwatch.protocol.record import sha256
 from clwatch.protocol.snapshot import Problem
 from clwatch.protocol.version import RELEASE
 from clwatch.results import Result, ResultKey
 from clwatch.system.text import printable_lines
-from clwatch.views import comparison, listing, words
+from clwatch.views import comparison, listing, times, words
 from clwatch.views.page import charts, code, flow, source
 from clwatch.views.page.overview import Family, Overview, Sheet
 from clwatch.views.page.records import Dossier
+from clwatch.views.ranking import in_turns
 
 _LOG = "build.log"
 
@@ -130,7 +130,13 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     templates.globals.update(
-        words=words, timing=timing, charts=charts, figures=figures, WORDS=WORDS, BOX=flow.BOX, within=_within
+        words=words,
+        times=times,
+        charts=charts,
+        figures=figures,
+        FIGURES=FIGURES,
+        BOX=flow.BOX,
+        within=_within,
     )
-    templates.globals.update(hunks=comparison.hunks, no_listing=listing.no_listing)
+    templates.globals.update(hunks=comparison.hunks, no_listing=listing.no_listing, in_turns=in_turns)
     return templates

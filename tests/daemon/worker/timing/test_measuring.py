@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from clwatch.protocol.timing import describe, rank
+from clwatch.views.ranking import rank
+from clwatch.views.times import describe
 from clwatchd.jobs import Interrupt
 from support.timing import npy, runs
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from clwatch.protocol.timing import describe
+from clwatch.views.times import describe
 from support.timing import DeviceWorkers, npy, toolchain
 
 STAGED = """

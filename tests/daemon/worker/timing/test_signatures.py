@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from clwatch.protocol.timing import describe
+from clwatch.views.times import describe
 from support.timing import runs
 
 PLAIN = "global float *y, global const float *x, global const float *z, float a, int n"

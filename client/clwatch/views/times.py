@@ -1,0 +1,82 @@
+"""Timings in words, the same in every view."""
+
+from clwatch.protocol.timing import Against, Difference, Timing
+
+_AGAINST = {"previous": "the previous build's", "reference": "the reference's", "expected": "the expected"}
+_FLAGS = {
+    "no_change": "changes no buffer: did it return early?",
+    "unrepeatable": "output varies from run to run",
+    "newly_unrepeatable": "the earlier build's output did not vary",
+    "launch_changed": "the launch changed too",
+    "busy": "others kept the device busy",
+    "throttled": "the GPU was throttling",
+    "host_clock": "timed by the host's clock, with the cost of a launch: the device's timestamps are not real",
+}
+
+
+def duration(nanoseconds: float) -> str:
+    for unit, scale in (("s", 1e9), ("ms", 1e6), ("us", 1e3)):
+        if nanoseconds >= scale * 0.9995:
+            return f"{_figure(nanoseconds / scale)} {unit}"
+    return f"{nanoseconds:.0f} ns"
+
+
+def _figure(value: float) -> str:
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def time_text(timing: Timing) -> str:
+    """`129 us ±0.3%`, or `1.0 ms -8%/+240%`: a wide interval is far from even."""
+    if not (timing.interval_ns and timing.median_ns):
+        return duration(timing.median_ns)
+    below, above = (abs(end - timing.median_ns) / timing.median_ns for end in timing.interval_ns)
+    if (spread := max(below, above)) >= 0.5:
+        return f"{duration(timing.median_ns)} -{below:.0%}/+{above:.0%}"
+    return f"{duration(timing.median_ns)} ±{spread:.{1 if spread < 0.1 else 0}%}"
+
+
+def verdict_text(timing: Timing) -> str:
+    """`1.21x faster (1.19 to 1.23)`"""
+    if timing.verdict in ("first", "same") or not (
+        timing.ratio and timing.ratio_interval and all(timing.ratio_interval)
+    ):
+        return timing.verdict
+    low, high = timing.ratio_interval
+    if timing.verdict == "unclear":
+        return f"unclear ({low:.2f} to {high:.2f}x the time)"
+    ratio, low, high = (1 / timing.ratio, 1 / high, 1 / low) if high < 1 else (timing.ratio, low, high)
+    return f"{ratio:.2f}x {timing.verdict} ({low:.2f} to {high:.2f})"
+
+
+def difference_text(found: Difference) -> str:
+    return (
+        f"output differs from {_AGAINST[found.against]}: {found.element} is {found.found}, "
+        f"not {found.wanted} ({found.count} of {found.total} values)"
+    )
+
+
+def remarks(timing: Timing) -> list[str]:
+    """What the reader must know before trusting the time."""
+    first = {found.against: difference_text(found) for found in reversed(timing.differences)}
+    gaps: dict[tuple[Against, str], list[str]] = {}
+    for gap in timing.not_compared:
+        gaps.setdefault((gap.against, gap.reason), []).append(gap.what)
+    return [
+        *reversed(first.values()),
+        *(_FLAGS[flag] for flag in timing.flags),
+        *(
+            f"{' and '.join(what)} not compared with {_AGAINST[against]}: {reason}"
+            for (against, reason), what in gaps.items()
+        ),
+        *timing.notes,
+    ]
+
+
+def describe(timing: Timing) -> str:
+    """One line: the time, the verdict and the rates, then any remarks."""
+    parts = [" ".join(filter(None, (time_text(timing), timing.cache))), verdict_text(timing)]
+    rates = ((timing.gb_per_s, "GB/s"), (timing.gflop_per_s, "GFLOP/s"))
+    parts += (f"{_figure(rate)} {unit}" for rate, unit in rates if rate is not None)
+    if len(timing.steps) > 1:
+        parts.append(" + ".join(f"{step.kernel} {duration(step.median_ns)}" for step in timing.steps))
+    return "; ".join((", ".join(parts), *remarks(timing)))
