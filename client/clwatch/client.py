@@ -2,7 +2,6 @@
 
 import os
 import queue
-import socket
 import time
 from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
@@ -11,9 +10,9 @@ from typing import TYPE_CHECKING, Self
 import zmq
 from msgspec.structs import replace
 
+from clwatch.hosts.lookup import route
 from clwatch.hosts.peer import Peer
-from clwatch.hosts.route import route
-from clwatch.mirror.sink import Memory, Sink
+from clwatch.mirror.sink import MemorySink, Sink
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import digest
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request
@@ -24,6 +23,7 @@ from clwatch.sources.files import Disk, Fence
 from clwatch.sources.project import Project
 from clwatch.sources.selection import rooted, select, with_nested
 from clwatch.system.variables import encoded_driver_variables
+from clwatch.system.wakeup import Wakeup
 
 if TYPE_CHECKING:
     from clwatch.sources.watcher import Watcher
@@ -41,7 +41,7 @@ class Client:
         self._once = once
         self._settings = _settings(Request())
         self._variables = encoded_driver_variables()
-        self._sink: Sink = Memory()
+        self._sink: Sink = MemorySink()
         if out:
             from clwatch.mirror.folder import Mirror
 
@@ -51,8 +51,7 @@ class Client:
         self._include: tuple[str, ...] = ()
         self._watcher: Watcher | None = None
         self._saves: queue.SimpleQueue[tuple[Project, Snapshot]] = queue.SimpleQueue()
-        self._bell, self._rope = socket.socketpair()
-        self._rope.setblocking(False)
+        self._wakeup = Wakeup()
         self._closing = False
 
     def __enter__(self) -> Self:
@@ -64,8 +63,7 @@ class Client:
         for peer in self.peers.values():
             peer.close()
         self._sink.close()
-        self._bell.close()
-        self._rope.close()
+        self._wakeup.close()
 
     def send(
         self, paths: Iterable[str | os.PathLike[str]], request: Request, hosts: Sequence[str] = ()
@@ -90,7 +88,7 @@ class Client:
     def interrupt(self) -> None:
         """Ends `events`. May be called from another thread."""
         self._closing = True
-        self._ring()
+        self._wakeup.set()
 
     def events(self) -> Generator[Event | None, None, None]:
         """None comes at least once a second, for clocks. Ends when all has settled, if `once`, and when every
@@ -107,11 +105,11 @@ class Client:
                 return
             yield None
             poller = zmq.Poller()
-            for waited in (self._bell.fileno(), *(one for peer in peers for one in peer.sockets)):
+            for waited in (self._wakeup.descriptor, *(one for peer in peers for one in peer.sockets)):
                 poller.register(waited, zmq.POLLIN)
             wait = min((_TICK_SECONDS, *(peer.due - time.monotonic() for peer in peers)))
-            if self._bell.fileno() in dict(poller.poll(max(0, int(wait * 1000) + 1))):
-                self._bell.recv(4096)
+            if self._wakeup.descriptor in dict(poller.poll(max(0, int(wait * 1000) + 1))):
+                self._wakeup.clear()
 
     def _aim(self, request: Request, hosts: Sequence[str]) -> None:
         self._hosts, self._include = tuple(dict.fromkeys(hosts)), request.flags.include
@@ -133,13 +131,7 @@ class Client:
 
     def _saved(self, project: Project, snapshot: Snapshot) -> None:
         self._saves.put((project, snapshot))
-        self._ring()
-
-    def _ring(self) -> None:
-        try:
-            self._rope.send(b"!")
-        except BlockingIOError:
-            return  # it has rung enough
+        self._wakeup.set()
 
     def _dispatch(self, project: Project, snapshot: Snapshot) -> Iterable[Event]:
         if not snapshot.scanned:

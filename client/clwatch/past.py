@@ -24,7 +24,7 @@ from clwatch.sources.project import Project
 from clwatch.sources.selection import locate, with_nested
 
 
-class Save:
+class PastSave:
     """One revision. Its files can be fetched only until the next save is taken from the same iterator."""
 
     def __init__(self, asker: Asker, revision: Revision, age: int) -> None:
@@ -53,7 +53,7 @@ class Save:
         return found
 
 
-class Targets:
+class HostTargets:
     """What a host knows of its targets. It is asked only if that matters, as it then loads every toolchain."""
 
     def __init__(self, host: str) -> None:
@@ -89,16 +89,16 @@ def config_of(root: str | Path) -> Config:
     return read_config(disk.read(CONFIG_NAME), str(Path(root, CONFIG_NAME)))
 
 
-def recorded(host: str, root: str, programs: tuple[str, ...] = ()) -> Iterator[Save]:
+def recorded(host: str, root: str, programs: tuple[str, ...] = ()) -> Iterator[PastSave]:
     """Newest first."""
     ages: Counter[Slot] = Counter()
     with Asker(host, start=True) as asker:
         for revision in asker.history(root, programs):
-            yield Save(asker, revision, ages[revision.report.slot])
+            yield PastSave(asker, revision, ages[revision.report.slot])
             ages[revision.report.slot] += 1
 
 
-def saves(paths: Sequence[str], request: Request, hosts: Sequence[str]) -> Iterator[Save]:
+def saves(paths: Sequence[str], request: Request, hosts: Sequence[str]) -> Iterator[PastSave]:
     """Of the programs that read those files, narrowed by the request's targets, defines and kernels."""
     defines = flags_for(Config(), request, [], ()).defines
     wanted = {name.strip().lower() for name in request.targets}
@@ -108,7 +108,7 @@ def saves(paths: Sequence[str], request: Request, hosts: Sequence[str]) -> Itera
                 raise UsageError(
                     f"{root / CONFIG_NAME}: hosts: only `local` and joined names are allowed here"
                 )
-            targets = Targets(host)
+            targets = HostTargets(host)
             for save in recorded(host, root.as_posix()):
                 if (
                     any(map(within.covers, save.revision.sources))

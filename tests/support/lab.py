@@ -14,7 +14,7 @@ import zmq
 
 from clwatch.config.tables import parse
 from clwatch.hosts.link import Link
-from clwatch.hosts.route import route
+from clwatch.hosts.lookup import route
 from clwatch.protocol import messages as m
 from clwatch.protocol.invite import Invite
 from support.user import DEADLINE, User

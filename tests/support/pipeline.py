@@ -11,12 +11,12 @@ from clwatch.protocol.report import Diagnostic, Kernel
 from clwatch.protocol.settings import Config, Request
 from clwatch.protocol.snapshot import Program, Snapshot
 from clwatch.protocol.timing import StepTime, Timing
-from clwatchd.app.daemon import Daemon, Options
+from clwatchd.app.daemon import Daemon, ServeOptions
 from clwatchd.config import DaemonConfig
 from clwatchd.dispatch.catalog import Offer
 from clwatchd.jobs import Measured
 from clwatchd.store import owners
-from clwatchd.store.cache import Result
+from clwatchd.store.cache import StoredBuild
 from clwatchd.toolchains.toolchain import Toolchain
 from support.user import DEADLINE
 from support.wire import TARGET
@@ -38,7 +38,7 @@ def stage(rig, status, binary, code=None, listing=None, registers=None, read=Non
         registers, code_sha256=code and sha256(code.encode()), listing=listing and "kernels/k.isa"
     )
     stored = {name: rig.blobs.put(content) for name, content in files.items()}
-    return Result(status, kernels={"k": kernel}, files=stored, read=read)
+    return StoredBuild(status, kernels={"k": kernel}, files=stored, read=read)
 
 
 def timed(nanoseconds, final=True, error="", corrupted=False):
@@ -75,7 +75,9 @@ class Worker:
 
 class Rig:
     def __init__(self, folder, kind="offline"):
-        daemon = Daemon(Options((), folder, None), DaemonConfig(name="toy", state_dir=str(folder)), folder)
+        daemon = Daemon(
+            ServeOptions((), folder, None), DaemonConfig(name="toy", state_dir=str(folder)), folder
+        )
         self._owner = daemon.owners[owners.LOCAL]
         self.blobs, self.shown, self.runs = self._owner.store.blobs, asyncio.Queue(), []
         self._builds, self._runs, self._changed = asyncio.Queue(), asyncio.Queue(), asyncio.Event()

@@ -17,12 +17,12 @@ from clwatch.protocol.snapshot import Original, Problem, Program, Snapshot
 from clwatch.protocol.target import Target
 from clwatch.protocol.timing import Timing
 from clwatch.protocol.version import PROTOCOL
-from clwatchd.app.daemon import Daemon, Options
+from clwatchd.app.daemon import Daemon, ServeOptions
 from clwatchd.config import DaemonConfig
 from clwatchd.dispatch.catalog import Offer
 from clwatchd.evaluate.builder import content
 from clwatchd.pipeline.owner import Owners
-from clwatchd.store.cache import Result
+from clwatchd.store.cache import StoredBuild
 from clwatchd.toolchains.toolchain import Toolchain
 
 TARGET = Target("toy", "offline", "other", "toy", "toy", "toy")
@@ -38,7 +38,7 @@ def compiled(source):
 
 def toy_daemon(folder):
     """Needs a running event loop."""
-    daemon = Daemon(Options((), folder, None), DaemonConfig(name="toy", state_dir=str(folder)), folder)
+    daemon = Daemon(ServeOptions((), folder, None), DaemonConfig(name="toy", state_dir=str(folder)), folder)
     offer, opened = Offer("toy", TARGET, Toolchain("toy", "", "system")), daemon.owners._opened
 
     async def resolve(name):
@@ -60,9 +60,9 @@ def toy_daemon(folder):
                 name: blobs.put(data)
                 for name, data in compiled(content(name, inputs.files[name], blobs)).items()
             }
-            yield Result("partial", files={"build.log": files["build.log"]})
+            yield StoredBuild("partial", files={"build.log": files["build.log"]})
             await asyncio.sleep(0)
-            yield Result("ok", files=files)
+            yield StoredBuild("ok", files=files)
 
         owner.builder.stages, owner.builder.keep_warm = stages, lambda toolchain: None
         return owner

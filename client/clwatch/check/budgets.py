@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 from clwatch.check.scope import Scope
-from clwatch.check.verdicts import Findings, Subject, Verdict, excess, time_level, worse
+from clwatch.check.verdicts import CheckVerdict, Findings, Subject, excess, time_level, worse
 from clwatch.config.merge import matches
 from clwatch.protocol.budget import SELECTORS, Budget
 from clwatch.protocol.errors import suggest
@@ -74,7 +74,7 @@ def _check_times(one: Subject, glob: str | None, limit: float, name: str, findin
 
 def too_slow(
     one: Subject, launch: str, allowed: float, base: float, than: str, against: str
-) -> Verdict | None:
+) -> CheckVerdict | None:
     """`allowed` decides, and the excess over `base` is what is told."""
     found = one.kernel.timings[launch]
     if not (level := time_level(found, allowed)):

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from clwatch.check import baseline, budgets, regressions
 from clwatch.check.baseline import SavedKernel
-from clwatch.check.scope import Build, Scope
+from clwatch.check.scope import BuildFunction, Scope
 from clwatch.check.verdicts import Findings
-from clwatch.past import Targets, config_of
+from clwatch.past import HostTargets, config_of
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.settings import CONFIG_NAME, Request
 from clwatch.results import Outcome
@@ -19,12 +19,17 @@ from clwatch.sources.selection import rooted, select
 
 class Gate:
     def __init__(
-        self, paths: Sequence[str], request: Request, file: Path | None, tolerance: float, build: Build
+        self,
+        paths: Sequence[str],
+        request: Request,
+        file: Path | None,
+        tolerance: float,
+        build: BuildFunction,
     ) -> None:
         """`file` stands for the project's own baseline file. `tolerance` is a fraction."""
         self._request, self._file, self._tolerance, self._build = request, file, tolerance, build
         self._asked = select(paths, request)
-        self._hosts: dict[str, Targets] = {}
+        self._hosts: dict[str, HostTargets] = {}
 
     def check(self, outcome: Outcome, *, saving: bool) -> Findings:
         """A baseline file that is about to be replaced is not compared with."""
@@ -53,7 +58,7 @@ class Gate:
 
     def _scopes(self, outcome: Outcome) -> dict[Path, Scope]:
         for host in {result.report.host for result in outcome} - self._hosts.keys():
-            self._hosts[host] = Targets(host)
+            self._hosts[host] = HostTargets(host)
         roots = dict.fromkeys(Path(result.report.root) for result in outcome if result.ok)
         if self._file and len(roots) > 1:
             raise UsageError(

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from clwatch.check.verdicts import Subject
 from clwatch.config import merge
 from clwatch.config.variants import variants
-from clwatch.past import Targets
+from clwatch.past import HostTargets
 from clwatch.protocol import settings
 from clwatch.protocol.budget import Budget
 from clwatch.protocol.errors import UsageError
@@ -24,7 +24,7 @@ from clwatch.protocol.target import GROUPS
 from clwatch.results import Outcome
 from clwatch.sources.project import Project
 
-Build = Callable[[Sequence[str], Request], Outcome]
+BuildFunction = Callable[[Sequence[str], Request], Outcome]
 
 _GPU_WORDS = ("amd", "nvidia", "intel", "gpu", "devices")
 
@@ -33,7 +33,12 @@ class Scope:
     """A `failed` command may have lost anything."""
 
     def __init__(
-        self, root: Path, request: Request, outcome: Outcome, hosts: Mapping[str, Targets], build: Build
+        self,
+        root: Path,
+        request: Request,
+        outcome: Outcome,
+        hosts: Mapping[str, HostTargets],
+        build: BuildFunction,
     ) -> None:
         self._root, self.request, self._build, self.failed = root, request, build, not outcome.ok
         self.reports = [result.report for result in outcome if result.ok and Path(result.report.root) == root]
@@ -177,7 +182,7 @@ def _scanned(root: Path, request: Request) -> Project:
     return project
 
 
-def _slots(snapshot: Snapshot, program: str, host: Targets) -> Iterator[Slot]:
+def _slots(snapshot: Snapshot, program: str, host: HostTargets) -> Iterator[Slot]:
     tables = merge.program_tables(snapshot.config, program)
     for name in merge.target_names(snapshot.config, snapshot.request, tables):
         for target in host.members(name.strip().lower()):

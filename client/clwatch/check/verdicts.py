@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from clwatch.past import Targets
+from clwatch.past import HostTargets
 from clwatch.protocol.figures import FIGURES
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel, Report
@@ -17,7 +17,7 @@ EXIT_CODES: dict[Level, int] = {"failed": 1, "misconfigured": 2, "unclear": 0, "
 _DISTURBED_FACTOR = 10
 
 
-class Verdict(Record, omit_defaults=True):
+class CheckVerdict(Record, omit_defaults=True):
     level: Level
     message: str
     file: str | None = None
@@ -41,7 +41,7 @@ class Subject(Record):
     report: Report
     name: str
     kernel: Kernel
-    targets: Targets
+    targets: HostTargets
 
     def verdict(
         self,
@@ -51,21 +51,21 @@ class Subject(Record):
         figure: str | None,
         amounts: tuple[float | None, float | None] = (None, None),
         launch: str | None = None,
-    ) -> Verdict:
+    ) -> CheckVerdict:
         report, kernel = self.report, self.kernel
         place = (kernel.file or f"{report.root}/{report.source}", kernel.line)
         who = (report.program, self.name, report.host, report.slot.label, launch)
-        return Verdict(level, message, *place, *who, figure, *amounts, against)
+        return CheckVerdict(level, message, *place, *who, figure, *amounts, against)
 
 
 class Findings:
     """What the checks have said so far, and how many comparisons they made."""
 
     def __init__(self) -> None:
-        self.verdicts: list[Verdict] = []
+        self.verdicts: list[CheckVerdict] = []
         self.compared = 0
 
-    def add(self, verdict: Verdict | None) -> None:
+    def add(self, verdict: CheckVerdict | None) -> None:
         """One comparison, with None for one that passed."""
         self.compared += 1
         self.verdicts += [verdict] if verdict else []
@@ -77,7 +77,7 @@ class Findings:
         self.verdicts.append(one.verdict("unchecked", message, against, figure, launch=launch))
 
     def remark(self, level: Level, message: str, file: str | None = None) -> None:
-        self.verdicts.append(Verdict(level, message, file))
+        self.verdicts.append(CheckVerdict(level, message, file))
 
 
 def excess(figure: str, found: float, limit: float) -> float:

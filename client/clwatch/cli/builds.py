@@ -22,7 +22,7 @@ from clwatch.views.terminal import Terminal
 REVISION_HELP = "a number from `clwatch history`; or 0 for the latest save, -1 for the one before, ..."
 
 
-class Build(Record):
+class GoodBuild(Record):
     result: Result
     revision: Revision | None = None
     """None for one that was made now."""
@@ -89,19 +89,19 @@ def tell_failures(outcome: Outcome) -> None:
     terminal.complain(outcome)
 
 
-def now(path: str, request: Request, hosts: Sequence[str]) -> tuple[list[Build], int]:
+def now(path: str, request: Request, hosts: Sequence[str]) -> tuple[list[GoodBuild], int]:
     """The good builds, and the exit code. What went wrong with the others has been said."""
     outcome = build([path], request, hosts)
     tell_failures(outcome)
-    return [Build(result) for result in outcome if result.ok], outcome.exit_code
+    return [GoodBuild(result) for result in outcome if result.ok], outcome.exit_code
 
 
-def earlier(path: str, request: Request, hosts: Sequence[str], number: int) -> list[Build]:
+def earlier(path: str, request: Request, hosts: Sequence[str], number: int) -> list[GoodBuild]:
     found, others = [], dict[str, None]()
     for save in past.saves([path], request, hosts):
         others[save.report.slot.label] = None
         if save.is_named(number):
-            found.append(Build(save.result(), save.revision, save.sources()))
+            found.append(GoodBuild(save.result(), save.revision, save.sources()))
     if not found:
         what = f"revision {number}" if number >= 0 else f"save {-number} before the latest"
         among = f" for {', '.join(others)}" if others else " for these -t and -D" * _narrows(request)
@@ -113,7 +113,7 @@ def _narrows(request: Request) -> bool:
     return bool(request.targets or request.flags.defines)
 
 
-def require_kernel(name: str | None, builds: Sequence[Build]) -> None:
+def require_kernel(name: str | None, builds: Sequence[GoodBuild]) -> None:
     known = {kernel: None for one in builds for kernel in one.result.kernels}
     if builds and name is not None and name not in known:
         hint = suggest(name, known) or f"; there are {', '.join(known) or 'none'}"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from clwatch.check import baseline
 from clwatch.check.gate import Gate
-from clwatch.check.verdicts import EXIT_CODES, Level, Verdict
+from clwatch.check.verdicts import EXIT_CODES, CheckVerdict, Level
 from clwatch.cli import builds, options
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.settings import CONFIG_NAME
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     code = max([outcome.exit_code, *(codes[verdict.level] for verdict in verdicts)])
     if not (code or findings.compared or arguments.save):
         remedy = "widen the command to what is named above" if verdicts else _SET_UP
-        verdicts, code = [*verdicts, Verdict("misconfigured", f"nothing was checked; {remedy}")], 2
+        verdicts, code = [*verdicts, CheckVerdict("misconfigured", f"nothing was checked; {remedy}")], 2
     saved = gate.save(outcome) if arguments.save and not code else {}
     if arguments.json:
         data = {"compared": findings.compared, "verdicts": verdicts, "problems": outcome.problems}
@@ -90,14 +90,14 @@ def run(arguments: argparse.Namespace) -> int:
     return code
 
 
-def _is_slow(verdict: Verdict) -> bool:
+def _is_slow(verdict: CheckVerdict) -> bool:
     return verdict.level == "failed" and verdict.figure == "time"
 
 
-def _confirmed(first: list[Verdict], second: list[Verdict]) -> list[Verdict]:
+def _confirmed(first: list[CheckVerdict], second: list[CheckVerdict]) -> list[CheckVerdict]:
     """A time fails only if it does so in two measurements."""
 
-    def subject(verdict: Verdict) -> Verdict:
+    def subject(verdict: CheckVerdict) -> CheckVerdict:
         return replace(verdict, message="", found=None, limit=None)
 
     twice = {subject(verdict) for verdict in second}
@@ -109,7 +109,7 @@ def _confirmed(first: list[Verdict], second: list[Verdict]) -> list[Verdict]:
     ]
 
 
-def _line(verdict: Verdict, severity: str, *, hosts: bool) -> str:
+def _line(verdict: CheckVerdict, severity: str, *, hosts: bool) -> str:
     """`file:line: error: kernel for target: message`, as editors and CI logs know it."""
     place = ":".join(
         str(part) for part in (words.short_path(verdict.file or "clwatch"), verdict.line) if part

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import argcomplete
 from argcomplete.completers import DirectoriesCompleter, SuppressCompleter
 
-from clwatch.cli import main
+from clwatch.cli.commands import COMMANDS, command
 from clwatch.protocol.errors import ClwatchError
 from clwatch.system.text import printable
 
@@ -39,8 +39,8 @@ def _parser(words: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="clwatch")
     parser.add_argument("--version", action="store_true", help="show the version")
     commands = parser.add_subparsers()
-    for name, about in main.COMMANDS.items():
-        parents = [main.command(name)[1]] if name in words else []
+    for name, about in COMMANDS.items():
+        parents = [command(name)[1]] if name in words else []
         for action in commands.add_parser(name, help=about, parents=parents, add_help=False)._actions:
             if isinstance(action.metavar, str) and action.metavar in _COMPLETERS:
                 action.completer = _COMPLETERS[action.metavar]  # type: ignore[attr-defined]

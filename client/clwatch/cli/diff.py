@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from clwatch import past
 from clwatch.cli import builds
-from clwatch.cli.builds import Build
+from clwatch.cli.builds import GoodBuild
 from clwatch.config.merge import split_define
 from clwatch.protocol.base import Unmatched
 from clwatch.protocol.errors import UsageError
@@ -124,27 +124,29 @@ def _own(option: str, given: list[T], index: int) -> list[T]:
     return [given[index]] if len(given) == 2 else given
 
 
-def _builds(file: str, side: Side, *, sources: bool) -> tuple[list[Build], int]:
+def _builds(file: str, side: Side, *, sources: bool) -> tuple[list[GoodBuild], int]:
     if side.revision is not None:
         return builds.earlier(file, side.request, side.hosts, side.revision), 0
     made, code = builds.now(file, side.request, side.hosts)
     return _recorded(made, age=0) if sources else made, code
 
 
-def _recorded(made: list[Build], age: int) -> list[Build]:
+def _recorded(made: list[GoodBuild], age: int) -> list[GoodBuild]:
     """The same results, `age` saves ago. Building has made them the latest."""
     keys: dict[tuple[str, str], set[ResultKey]] = {}
     for build in made:
         keys.setdefault(build.result.key[:2], set()).add(build.result.key)
     return [
-        Build(save.result(), save.revision, save.sources())
+        GoodBuild(save.result(), save.revision, save.sources())
         for (host, root), wanted in keys.items()
         for save in past.recorded(host, root, tuple({slot.program for _, _, slot in wanted}))
         if save.age == age and (host, root, save.report.slot) in wanted
     ]
 
 
-def _pairs(before: list[Build], after: list[Build], old: Side, new: Side) -> Iterator[tuple[Build, Build]]:
+def _pairs(
+    before: list[GoodBuild], after: list[GoodBuild], old: Side, new: Side
+) -> Iterator[tuple[GoodBuild, GoodBuild]]:
     """Those that are alike in all but what the two sides differ in."""
     if len(before) == len(after) == 1:
         yield before[0], after[0]
@@ -154,7 +156,7 @@ def _pairs(before: list[Build], after: list[Build], old: Side, new: Side) -> Ite
     }
     targets_differ = bool(old.request.targets) and old.request.targets != new.request.targets
 
-    def likeness(build: Build) -> tuple[object, ...]:
+    def likeness(build: GoodBuild) -> tuple[object, ...]:
         report = build.result.report
         variant = frozenset(item for item in report.variant.items() if item[0] not in varied)
         return (
@@ -165,7 +167,7 @@ def _pairs(before: list[Build], after: list[Build], old: Side, new: Side) -> Ite
             old.hosts != new.hosts or report.host,
         )
 
-    earlier: dict[tuple[object, ...], list[Build]] = {}
+    earlier: dict[tuple[object, ...], list[GoodBuild]] = {}
     for build in before:
         earlier.setdefault(likeness(build), []).append(build)
     yield from ((other, build) for build in after for other in earlier.get(likeness(build), ()))
@@ -191,7 +193,7 @@ def _tell_settings(title: str, differences: tuple[str, ...]) -> None:
     listing.write([(f"{title}: {difference}", listing.YELLOW)] for difference in differences)
 
 
-def _print(lines: Iterator[listing.Line], what: str, old: str, new: str) -> None:
+def _print(lines: Iterator[listing.StyledLine], what: str, old: str, new: str) -> None:
     if found := list(lines):
         listing.write(found)
     else:

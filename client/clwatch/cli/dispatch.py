@@ -5,7 +5,7 @@ import gc
 import io
 import sys
 
-from clwatch.cli.main import COMMANDS, command
+from clwatch.cli.commands import COMMANDS, command
 from clwatch.protocol.errors import ClwatchError, suggest
 from clwatch.protocol.version import RELEASE
 from clwatch.system import interrupts

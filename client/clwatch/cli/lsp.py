@@ -2,7 +2,7 @@ import argparse
 from importlib.util import find_spec
 
 from clwatch.cli import options
-from clwatch.hosts.route import route
+from clwatch.hosts.lookup import route
 from clwatch.protocol.errors import UsageError
 
 EXAMPLE = "-t gfx1100 -t devices"

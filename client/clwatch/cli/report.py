@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
         def tell(activity: str) -> None:
             terminal.track(Progress("", ProjectState("", "", 0, 0, 0, settled=False, activity=activity)))
 
-        page = render.page(records.dossiers(outcome), outcome.problems, tell)
+        page = render.page(records.page_results(outcome), outcome.problems, tell)
         replace_file(out, page)
         terminal.write([] if flow.available() else [f"clwatch: {flow.ABSENT}"], sys.stderr, "warning")
         terminal.write([f"wrote {words.short_path(out)} ({len(page) / 1e6:.2f} MB)"], sys.stdout)

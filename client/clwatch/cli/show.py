@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
         _print_source(arguments.file, found)
         return 0
     builds.require_kernel(arguments.kernel, found)
-    gap: list[listing.Line] = []
+    gap: list[listing.StyledLine] = []
     for build in found:
         result, analysis = build.result, listing.analysis_of(build.result)
         if not result.kernels:
@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     return code
 
 
-def _print_source(file: str, found: list[builds.Build]) -> None:
+def _print_source(file: str, found: list[builds.GoodBuild]) -> None:
     name = past.project_path(file)[1]
     texts = {build.sources[name]: build.title for build in found if name in build.sources}
     if not texts:

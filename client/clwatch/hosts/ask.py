@@ -7,7 +7,8 @@ from typing import Self, TypeVar
 import zmq
 
 from clwatch.hosts.link import Link
-from clwatch.hosts.route import Lost, Route, route
+from clwatch.hosts.lookup import route
+from clwatch.hosts.route import Lost, Route
 from clwatch.protocol import limits
 from clwatch.protocol import messages as m
 from clwatch.protocol.errors import UnavailableError

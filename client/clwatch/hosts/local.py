@@ -28,7 +28,7 @@ class Local:
         self.name, self._chosen = name, socket
         if sys.platform != "linux":
             raise UnavailableError("the daemon runs only on Linux; name another machine with --host")
-        self._launch: Launch | None = None
+        self._launch: StartingDaemon | None = None
         self._start, self._missed = False, 0
 
     def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
@@ -38,7 +38,7 @@ class Local:
             self._launch = None
         elif not self._launch or self._launch.gave_way:
             deadline = self._launch.deadline if self._launch else time.monotonic() + _START_SECONDS
-            self._launch, self._missed = Launch(path, deadline), 0
+            self._launch, self._missed = StartingDaemon(path, deadline), 0
         socket.connect(f"ipc://{places.short_path(path)}")
 
     def failure(self, event: int | None) -> Lost:
@@ -60,7 +60,7 @@ class Local:
         pass
 
 
-class Launch:
+class StartingDaemon:
     """A daemon that is starting. It outlives this process, and leaves at once if another got there first."""
 
     def __init__(self, path: Path, deadline: float) -> None:

@@ -36,17 +36,3 @@ class Route(Protocol):
         """Why connecting failed, given ZeroMQ's event (None for silence)."""
 
     def close(self) -> None: ...
-
-
-def route(host: str) -> Route:
-    if host == "local":
-        from clwatch.hosts.local import Local
-
-        return Local()
-    if host.startswith("ssh://"):
-        from clwatch.hosts.ssh import Ssh
-
-        return Ssh(host)
-    from clwatch.hosts.joined import Joined
-
-    return Joined(host)

@@ -21,7 +21,7 @@ from clwatch.protocol.settings import Request
 from clwatch.results import Event, ResultKey, in_order
 from clwatch.system.text import printable
 from clwatch.views import words
-from clwatch.views.board import Entry
+from clwatch.views.board import Tracked
 
 _GATHER_SECONDS = 0.01  # one save's results for several targets are then told at once
 _CLOSING_SECONDS = 2.0
@@ -103,9 +103,9 @@ class Editor:
     def _many_hosts(self) -> bool:
         return len({host for session in self._live() for host in session.board.health}) > 1
 
-    def _entries(self) -> list[tuple[Entry, str]]:
+    def _entries(self) -> list[tuple[Tracked, str]]:
         """In order, each with why it is stale."""
-        found: dict[ResultKey, tuple[Entry, str]] = {}
+        found: dict[ResultKey, tuple[Tracked, str]] = {}
         for board in (session.board for session in self._live()):
             for key, entry in board.entries.items():
                 found.setdefault(key, (entry, board.why_stale(entry.result)))

@@ -12,7 +12,7 @@ from clwatch.protocol.report import Kernel
 from clwatch.results import Result
 from clwatch.system.text import printable
 from clwatch.views import summary, times, words
-from clwatch.views.board import Entry
+from clwatch.views.board import Tracked
 
 _FLAGS = {"no_change": "writes nothing", "launch_changed": "launch changed", "busy": "busy device"}
 
@@ -21,14 +21,14 @@ class Shown(Record):
     """A kernel as built for one target. Of several variants, one stands for all."""
 
     name: str
-    entry: Entry
+    entry: Tracked
     stale: str
     """Why it is not of the latest save, if it is not."""
     label: str
     among: str = ""
 
 
-def shown(entries: Iterable[tuple[Entry, str]], *, hosts: bool) -> list[Shown]:
+def shown(entries: Iterable[tuple[Tracked, str]], *, hosts: bool) -> list[Shown]:
     """From entries in order, each with why it is stale."""
     groups: dict[tuple[str, ...], list[Shown]] = {}
     for entry, stale in entries:
@@ -43,10 +43,8 @@ def _representative(variants: list[Shown]) -> Shown:
     if len(variants) == 1:
         return variants[0]
     by_key = {one.entry.result.key: one for one in variants}
-    rankings = summary.contests(one.entry.result for one in variants)
-    best = next(
-        (places[0] for contest, places in rankings.items() if contest.kernel == variants[0].name), None
-    )
+    rankings = summary.ranked(one.entry.result for one in variants)
+    best = next((places[0] for group, places in rankings.items() if group.kernel == variants[0].name), None)
     if best and best.place:
         chosen, which = by_key[best.label[0]], "joint fastest" if best.tied else "fastest"
     else:

@@ -14,7 +14,7 @@ from clwatch.protocol.record import sha256
 Stamp = tuple[int, int, int]
 
 
-class Files:
+class ResultFolder:
     """A folder, as it was when looked at."""
 
     def __init__(self, home: str, names: Iterable[str]) -> None:

@@ -15,7 +15,7 @@ import msgspec
 
 from clwatch.mirror import files, plan
 from clwatch.mirror.holds import Holds
-from clwatch.mirror.ledger import Damaged, Entry, Ledger, Written
+from clwatch.mirror.ledger import Damaged, Ledger, MirroredResult, Written
 from clwatch.mirror.lock import locked
 from clwatch.mirror.plan import REPORT
 from clwatch.mirror.sink import Doomed
@@ -70,7 +70,7 @@ class Mirror:
                 taken[folder] = settings[report.host]
                 text = _text(report)
                 wanted, ours = report.files | {REPORT: sha256(text)}, ledger.written(folder)
-                found = files.Files(f"{self._out}/{folder}", {*wanted, *ours})
+                found = files.ResultFolder(f"{self._out}/{folder}", {*wanted, *ours})
                 steps = plan.steps(wanted, ours, found.hashes)
                 if absent := {wanted[name] for name in steps.write if name != REPORT} - contents.keys():
                     lacking |= absent
@@ -127,8 +127,8 @@ class Mirror:
         holds.release(set(unwanted))
         return list(gone)
 
-    def _remove(self, ledger: Ledger, folder: str, entry: Entry) -> None:
-        found = files.Files(f"{self._out}/{folder}", entry.written)
+    def _remove(self, ledger: Ledger, folder: str, entry: MirroredResult) -> None:
+        found = files.ResultFolder(f"{self._out}/{folder}", entry.written)
         found.change(plan.steps({}, entry.written, found.hashes), {}, self._incoming)
         self._remove_if_empty(self._out / folder)
         ledger.forget(folder)
@@ -203,7 +203,7 @@ class Mirror:
     def _ignore_in_git(self, folder: Path) -> None:
         if not os.path.lexists(folder / ".gitignore"):
             steps = plan.Steps([], [".gitignore"], [])
-            files.Files(str(folder), ()).change(steps, {".gitignore": b"*\n"}, self._incoming)
+            files.ResultFolder(str(folder), ()).change(steps, {".gitignore": b"*\n"}, self._incoming)
 
 
 def _claim(ledger: Ledger, parent: str, identity: str, choices: Iterator[str]) -> str:

@@ -26,7 +26,7 @@ Written = dict[str, list[str]]
 """For each file, the hashes that we may have left there: two, while it is being replaced."""
 
 
-class Entry(Record):
+class MirroredResult(Record):
     slot: Slot
     source: str
     written: Written
@@ -114,20 +114,20 @@ class Ledger:
         return _decoded(rows[0][0]).written if rows else {}
 
     def note(self, folder: str, report: Report, written: Written) -> None:
-        entry = damage.sealed(msgspec.msgpack.encode(Entry(report.slot, report.source, written)))
+        entry = damage.sealed(msgspec.msgpack.encode(MirroredResult(report.slot, report.source, written)))
         self._database.execute(
             "INSERT INTO results VALUES (?, ?, ?, ?) ON CONFLICT (folder) DO UPDATE SET entry = excluded.entry",
             (folder, report.host, report.root, entry),
         )
 
-    def results(self, host: str, root: str) -> dict[str, Entry]:
+    def results(self, host: str, root: str) -> dict[str, MirroredResult]:
         """By folder."""
         rows = self._database.execute(
             "SELECT folder, entry FROM results WHERE host = ? AND root = ?", (host, root)
         )
         return {folder: _decoded(entry) for folder, entry in rows.fetchall()}
 
-    def starting_with(self, prefix: str) -> dict[str, Entry]:
+    def starting_with(self, prefix: str) -> dict[str, MirroredResult]:
         """By folder."""
         rows = self._database.execute(
             "SELECT folder, entry FROM results WHERE folder > ? AND folder < ?",
@@ -142,7 +142,7 @@ class Ledger:
         self._database.close()
 
 
-def _decoded(column: object) -> Entry:
+def _decoded(column: object) -> MirroredResult:
     if not (content := damage.unsealed(column)):
         raise sqlite3.DatabaseError("an entry is damaged")
-    return msgspec.msgpack.decode(content, type=Entry)
+    return msgspec.msgpack.decode(content, type=MirroredResult)

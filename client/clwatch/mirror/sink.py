@@ -21,7 +21,7 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
 
-class Memory:
+class MemorySink:
     def __init__(self) -> None:
         self._held: dict[tuple[str, str], dict[Slot, Result]] = {}
 

@@ -14,7 +14,7 @@ from clwatch.results import Event, Health, Outcome, Progress, Removed, Result, R
 _IN_CONFIG = re.compile(rf"(.*?)[/\\]{re.escape(CONFIG_NAME)}: ")
 
 
-class Entry(Record):
+class Tracked(Record):
     result: Result
     good: Result | None
     """The latest that had kernels."""
@@ -26,7 +26,7 @@ class Entry(Record):
 
 class Board:
     def __init__(self) -> None:
-        self.entries: dict[ResultKey, Entry] = {}
+        self.entries: dict[ResultKey, Tracked] = {}
         self.health: dict[str, Health] = {}
         self.projects: dict[tuple[str, str], ProjectState] = {}
         self.updated: float | None = None
@@ -106,7 +106,7 @@ class Board:
             hashes = {kernel.code_sha256, was.code_sha256} - {None} if was else set()
             if not was or len(hashes) > 1 or (save and kernel.change):
                 altered[name] = save
-        self.entries[result.key] = Entry(result, result if result.kernels else good, save, altered)
+        self.entries[result.key] = Tracked(result, result if result.kernels else good, save, altered)
         self.updated = time.time()
 
 

@@ -8,7 +8,15 @@ from clwatch.protocol.analysis import KINDS, Mix
 from clwatch.protocol.figures import figures, figures_before
 from clwatch.protocol.report import Report
 from clwatch.results import Result
-from clwatch.views.listing import BOLD, YELLOW, Line, analysis_of, diff_lines, figure_changes, no_listing
+from clwatch.views.listing import (
+    BOLD,
+    YELLOW,
+    StyledLine,
+    analysis_of,
+    diff_lines,
+    figure_changes,
+    no_listing,
+)
 from clwatch.views.words import is_assumed
 
 Titles = tuple[str, str]
@@ -31,7 +39,7 @@ def diff_files(report: Report) -> dict[str, str]:
     return {name: file for name, file in files.items() if file in report.files}
 
 
-def code(old: Result, new: Result, titles: Titles, only: str | None) -> Iterator[Line]:
+def code(old: Result, new: Result, titles: Titles, only: str | None) -> Iterator[StyledLine]:
     mixes = [
         {name: it.mix for name, it in found.kernels.items()} if found else {}
         for found in map(analysis_of, (old, new))
@@ -51,7 +59,7 @@ def code(old: Result, new: Result, titles: Titles, only: str | None) -> Iterator
             yield _unlisted(name, new if was.listing else old, changes)
 
 
-def code_since_baseline(new: Result, titles: Titles, only: str | None) -> Iterator[Line]:
+def code_since_baseline(new: Result, titles: Titles, only: str | None) -> Iterator[StyledLine]:
     diffs = daemon_diffs(new)
     for name, kernel in ((name, kernel) for name, kernel in new.kernels.items() if only in (None, name)):
         changes = figure_changes(figures_before(kernel), figures(kernel), assumed=is_assumed(kernel))
@@ -61,7 +69,7 @@ def code_since_baseline(new: Result, titles: Titles, only: str | None) -> Iterat
             yield from _kernel(name, titles, changes, diffs.get(name, b""))
 
 
-def sources(old: Mapping[str, bytes], new: Mapping[str, bytes], titles: Titles) -> Iterator[Line]:
+def sources(old: Mapping[str, bytes], new: Mapping[str, bytes], titles: Titles) -> Iterator[StyledLine]:
     for name in (name for name in {**new, **old} if old.get(name) != new.get(name)):
         was, now = (
             [line.decode(errors="replace") for line in side.get(name, b"").splitlines()]
@@ -78,7 +86,7 @@ def _mix_changes(old: Mix, new: Mix) -> str:
     return changed and f"mix: {changed}"
 
 
-def _kernel(name: str, titles: Titles, changes: str, diff: bytes) -> Iterator[Line]:
+def _kernel(name: str, titles: Titles, changes: str, diff: bytes) -> Iterator[StyledLine]:
     if changes or diff:
         yield [(f"{name}: {changes or 'the same figures'}", BOLD)]
     if diff:
@@ -86,11 +94,11 @@ def _kernel(name: str, titles: Titles, changes: str, diff: bytes) -> Iterator[Li
         yield from diff_lines(hunks(diff))
 
 
-def _heading(name: str, titles: Titles) -> list[Line]:
+def _heading(name: str, titles: Titles) -> list[StyledLine]:
     return [[(f"{mark} {name} in {title}", BOLD)] for mark, title in zip(("---", "+++"), titles, strict=True)]
 
 
-def _unlisted(name: str, lacking: Result, changes: str) -> Line:
+def _unlisted(name: str, lacking: Result, changes: str) -> StyledLine:
     return [
         (f"{name}: {changes}{'; ' * bool(changes)}{lacking.target} has {no_listing(lacking.report)}", YELLOW)
     ]

@@ -34,11 +34,11 @@ _HEADINGS = (
     "verdict",
 )
 
-Row = tuple[Revision, str, Kernel, str | None, Timing | None]
+HistoryRow = tuple[Revision, str, Kernel, str | None, Timing | None]
 """One launch of one kernel in one revision. A kernel that was not timed has one entry, with no launch."""
 
 
-def entries(revisions: Iterable[Revision], kernels: tuple[str, ...]) -> Iterator[Row]:
+def entries(revisions: Iterable[Revision], kernels: tuple[str, ...]) -> Iterator[HistoryRow]:
     """Oldest first."""
     for revision in sorted(revisions, key=lambda one: (one.report.host, one.id)):
         for name, kernel in revision.report.kernels.items():
@@ -48,7 +48,7 @@ def entries(revisions: Iterable[Revision], kernels: tuple[str, ...]) -> Iterator
                 yield from ((revision, name, kernel, *launch) for launch in kernel.timings.items())
 
 
-def row(entry: Row) -> dict[str, object]:
+def row(entry: HistoryRow) -> dict[str, object]:
     """Has every one of COLUMNS, with None for what is unknown."""
     revision, name, kernel, launch, found = entry
     report = revision.report
@@ -63,7 +63,7 @@ def row(entry: Row) -> dict[str, object]:
     return dict.fromkeys(COLUMNS) | dict(zip(COLUMNS, cells, strict=False)) | built
 
 
-def print_csv(found: Iterable[Row]) -> None:
+def print_csv(found: Iterable[HistoryRow]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(COLUMNS)
     writer.writerows(map(_cell, row(entry).values()) for entry in found)
@@ -76,9 +76,9 @@ def _cell(value: object) -> object:
     return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
 
 
-def table(found: Iterable[Row]) -> Iterator[tuple[str, bool]]:
+def table(found: Iterable[HistoryRow]) -> Iterator[tuple[str, bool]]:
     """Each line, and whether it is a heading."""
-    groups: dict[tuple[str, str, str, str, str], list[Row]] = {}
+    groups: dict[tuple[str, str, str, str, str], list[HistoryRow]] = {}
     for entry in found:
         report = entry[0].report
         key = (report.root, report.program, entry[1], report.slot.label, report.host)
@@ -110,7 +110,7 @@ def when(revision: Revision) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(revision.time))
 
 
-def _cells(entry: Row) -> tuple[str, ...]:
+def _cells(entry: HistoryRow) -> tuple[str, ...]:
     revision, _, kernel, launch, found = entry
     report = revision.report
     name = report.baseline or (report.base and report.base.revision != revision.id and report.base.name)

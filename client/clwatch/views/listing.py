@@ -17,7 +17,7 @@ from clwatch.system.text import printable
 from clwatch.views import times, words
 from clwatch.views.terminal import is_interactive
 
-Line = list[tuple[str, str]]
+StyledLine = list[tuple[str, str]]
 """Pieces of text, each with its colour as an SGR parameter, or with none."""
 
 BOLD, DIM, YELLOW = "1", "2", "33"
@@ -40,7 +40,7 @@ _MNEMONIC = re.compile(r" *(?:(?:[(@]\S+|%\S+ =) +)*\S*")  # after a predicate, 
 _DIFF = {"+": "32", "-": "31", "@": "36"}
 
 
-def write(lines: Iterable[Line]) -> None:
+def write(lines: Iterable[StyledLine]) -> None:
     coloured = is_interactive(sys.stdout) and not os.environ.get("NO_COLOR")
     for line in lines:
         pieces = ((printable(text), colour) for text, colour in line)
@@ -89,7 +89,7 @@ def facts(report: Report, name: str, found: KernelAnalysis | None) -> Iterator[t
 
 def kernel_lines(
     result: Result, name: str, whole: Analysis | None, title: str, *, live: bool
-) -> Iterator[Line]:
+) -> Iterator[StyledLine]:
     """The listing, under comments with its figures and findings."""
     kernel, found = result.kernels[name], whole.kernels.get(name) if whole else None
     yield [(f"; {name} in {title}, by {result.report.compiler}", BOLD)]
@@ -124,7 +124,7 @@ def no_listing(report: Report) -> str:
     return f"no listing: {report.missing.get('isa', 'the toolchain gave none')}"
 
 
-def diff_lines(lines: Iterable[str]) -> Iterator[Line]:
+def diff_lines(lines: Iterable[str]) -> Iterator[StyledLine]:
     return ([(line, DIM if line.startswith(" ;") else _DIFF.get(line[:1], ""))] for line in lines)
 
 

@@ -9,7 +9,6 @@ import os
 import re
 import select
 import signal
-import socket
 import sys
 import threading
 import time
@@ -17,6 +16,7 @@ from collections.abc import Callable, Iterator
 
 from clwatch.client import Client
 from clwatch.results import Health, Outcome
+from clwatch.system.wakeup import Wakeup
 from clwatch.views import summary
 from clwatch.views.board import Board
 from clwatch.views.live_frame import frame
@@ -40,7 +40,7 @@ _KEYS = {
 def follow(client: Client, kernels: tuple[str, ...]) -> int:
     """Until interrupted, or until every host has refused. What is still wrong then stays on the terminal."""
     board, changed = Board(), True
-    with contextlib.suppress(KeyboardInterrupt), _Painter(kernels, client.interrupt).running() as painter:
+    with contextlib.suppress(KeyboardInterrupt), _Renderer(kernels, client.interrupt).running() as renderer:
         for event in client.events():
             if event is not None:
                 board.add(event)
@@ -48,7 +48,7 @@ def follow(client: Client, kernels: tuple[str, ...]) -> int:
             elif changed:  # the client is about to wait, so all that has arrived is in the mirror
                 for host, peer in client.peers.items():
                     board.health.setdefault(peer.health.host, Health(host, "connecting"))
-                painter.show(board.copy())
+                renderer.show(board.copy())
                 changed = False
     troubles = [health.trouble for health in board.health.values() if health.trouble]
     results = [entry.result for entry in board.entries.values() if entry.result.report.status != "partial"]
@@ -59,7 +59,7 @@ def follow(client: Client, kernels: tuple[str, ...]) -> int:
     return max(trouble.exit_code for trouble in troubles) if refused else 0
 
 
-class _Painter(logging.Handler):
+class _Renderer(logging.Handler):
     """Also takes the log's warnings, which would otherwise be written across the table."""
 
     def __init__(self, kernels: tuple[str, ...], quit: Callable[[], None]) -> None:
@@ -69,27 +69,26 @@ class _Painter(logging.Handler):
         self._board = Board()
         self._warnings: tuple[str, ...] = ()
         self._top = self._page = 0
-        self._bell, self._rope = socket.socketpair()
-        self._rope.setblocking(False)
+        self._wakeup = Wakeup()
         self._closing = False
         self._failure: Exception | None = None
 
     @contextlib.contextmanager
-    def running(self) -> Iterator["_Painter"]:
+    def running(self) -> Iterator["_Renderer"]:
         handlers: dict[int, Callable[..., object]] = {
-            signal.SIGWINCH: self._ring,
-            signal.SIGCONT: self._ring,
+            signal.SIGWINCH: self._wakeup.set,
+            signal.SIGCONT: self._wakeup.set,
             signal.SIGTSTP: self._suspend,
             signal.SIGQUIT: signal.default_int_handler,
         }
         before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
         logging.root.addHandler(self)
-        threading.Thread(target=self._run, name="painter", daemon=True).start()
+        threading.Thread(target=self._run, name="renderer", daemon=True).start()
         try:
             yield self
         finally:
             self._closing = True
-            self._ring()
+            self._wakeup.set()
             with self._drawing:
                 self._screen.leave()
             logging.root.removeHandler(self)
@@ -100,15 +99,11 @@ class _Painter(logging.Handler):
 
     def show(self, board: Board) -> None:
         self._board = board
-        self._ring()
+        self._wakeup.set()
 
     def emit(self, record: logging.LogRecord) -> None:
         self._warnings = tuple(dict.fromkeys((record.getMessage(), *self._warnings)))[:3]
-        self._ring()
-
-    def _ring(self, *_: object) -> None:
-        with contextlib.suppress(BlockingIOError):
-            self._rope.send(b"!")
+        self._wakeup.set()
 
     def _suspend(self, *_: object) -> None:
         with self._drawing:
@@ -133,9 +128,9 @@ class _Painter(logging.Handler):
 
     def _wait(self) -> bool:
         """Says whether there is anything new to draw."""
-        ready = select.select([self._bell.fileno(), *self._screen.keyboard], [], [], _LOOK_SECONDS)[0]
-        if self._bell.fileno() in ready:
-            self._bell.recv(1 << 16)
+        ready = select.select([self._wakeup.descriptor, *self._screen.keyboard], [], [], _LOOK_SECONDS)[0]
+        if self._wakeup.descriptor in ready:
+            self._wakeup.clear()
         with self._drawing:
             for keyboard in set(ready) & set(self._screen.keyboard):
                 for key in _KEY.findall(os.read(keyboard, 1024) or b"q"):

@@ -8,7 +8,7 @@ from clwatch.protocol.report import Kernel
 from clwatch.protocol.timing import Timing
 from clwatch.results import Result, ResultKey, in_order
 from clwatch.views import summary, times, words
-from clwatch.views.board import Board, Entry
+from clwatch.views.board import Board, Tracked
 
 Cell = tuple[str, str]
 """Text, and its style."""
@@ -48,9 +48,9 @@ class Listed:
         """With one target, a row is a kernel. With more, a kernel is a heading and its rows are targets."""
 
     @cached_property
-    def programs(self) -> list[list[Entry]]:
+    def programs(self) -> list[list[Tracked]]:
         """The latest save's first, and among equals those that failed."""
-        programs: dict[tuple[str, str], list[Entry]] = {}
+        programs: dict[tuple[str, str], list[Tracked]] = {}
         for (_, root, slot), entry in self._board.entries.items():
             programs.setdefault((root, slot.program), []).append(entry)
 
@@ -74,8 +74,8 @@ class Listed:
                 state = self._state(result) or (result.report.missing.get("kernels", "no kernels"), "dim")
                 yield Row(label, state=state, stale=bool(self._board.why_stale(result)))
             places = {
-                (contest.kernel, *place.label): f"{'=' if place.tied else '#'}{place.place}"
-                for contest, ranking in summary.contests(results).items()
+                (group.kernel, *place.label): f"{'=' if place.tied else '#'}{place.place}"
+                for group, ranking in summary.ranked(results).items()
                 for place in ranking
                 if place.place
             }
@@ -86,7 +86,7 @@ class Listed:
                     label = name if self.only_target else words.target(result.report, hosts=self.hosts)
                     yield from self._rows(label, name, result, places)
 
-    def _names(self, entries: list[Entry]) -> list[str]:
+    def _names(self, entries: list[Tracked]) -> list[str]:
         altered: dict[str, int] = {}
         for entry in entries:
             for name in entry.result.kernels:

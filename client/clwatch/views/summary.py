@@ -14,11 +14,11 @@ from clwatch.views.grid import grid
 _HEADINGS = ("kernel", "target", "registers", "spills", "occupancy", "time", "rate", "change")
 _RATE = _HEADINGS.index("rate")
 
-Entrant = tuple[ResultKey, str]
+TimingKey = tuple[ResultKey, str]
 """A result, and the name of one of its timings."""
 
 
-class Contest(Record):
+class RankingKey(Record):
     kernel: str
     launch: str
     host: str
@@ -117,35 +117,35 @@ def _time(found: Timing) -> str:
     return " ".join(filter(None, (times.time_text(found), found.cache)))
 
 
-def contests(results: Iterable[Result]) -> dict[Contest, list[ranking.Place[Entrant]]]:
+def ranked(results: Iterable[Result]) -> dict[RankingKey, list[ranking.Place[TimingKey]]]:
     """The ranking of each launch and device that has several variants or local sizes."""
-    timings: dict[Contest, dict[Entrant, Timing]] = {}
+    timings: dict[RankingKey, dict[TimingKey, Timing]] = {}
     for result in results:
         report = result.report
         for name, kernel in result.kernels.items():
             for label, found in kernel.timings.items():
                 launch = found.launch or label
-                contest = Contest(name, launch, report.host, report.target, report.root, report.program)
-                timings.setdefault(contest, {})[result.key, label] = found
-    return {contest: ranking.rank(entrants) for contest, entrants in timings.items() if len(entrants) > 1}
+                group = RankingKey(name, launch, report.host, report.target, report.root, report.program)
+                timings.setdefault(group, {})[result.key, label] = found
+    return {group: ranking.rank(members) for group, members in timings.items() if len(members) > 1}
 
 
 def rankings(outcome: Outcome, *, hosts: bool) -> list[str]:
     lines = []
-    for contest, places in contests(outcome).items():
-        launch = "" if contest.launch == "default" else f" ({contest.launch})"
-        device = f"{contest.host}/{contest.target}" if hosts else contest.target
+    for group, places in ranked(outcome).items():
+        launch = "" if group.launch == "default" else f" ({group.launch})"
+        device = f"{group.host}/{group.target}" if hosts else group.target
         in_turns = ranking.in_turns(place.timing for place in places)
         method = ", from timing each in turns with the first variant" * in_turns
-        lines.append(f"{contest.kernel}{launch} on {device}, fastest first{method}")
-        rows = [_place(place, contest.launch) for place in places]
+        lines.append(f"{group.kernel}{launch} on {device}, fastest first{method}")
+        rows = [_place(place, group.launch) for place in places]
         if in_turns:  # the times are from different moments, and may contradict the order
             rows = [row[:2] + row[3:] for row in rows]
         lines += grid(rows, right=(0,) if in_turns else (0, 2))
     return lines
 
 
-def _place(place: ranking.Place[Entrant], launch: str) -> tuple[str, ...]:
+def _place(place: ranking.Place[TimingKey], launch: str) -> tuple[str, ...]:
     (_, _, slot), label = place.label
     entrant = " ".join(filter(None, (slot.variant, label.removeprefix(launch).lstrip("@ "))))
     number = f"  {'=' * place.tied}{place.place}" if place.place else words.UNKNOWN

@@ -78,7 +78,7 @@ def _serve(arguments: argparse.Namespace) -> None:
     from importlib.util import find_spec
 
     from clwatchd.app import socket_lock, supervision
-    from clwatchd.app.daemon import Daemon, Options
+    from clwatchd.app.daemon import Daemon, ServeOptions
     from clwatchd.store import database
 
     if not find_spec("pyopencl"):
@@ -90,29 +90,31 @@ def _serve(arguments: argparse.Namespace) -> None:
     config = read_daemon_config(file) if file else DaemonConfig()
     if absent := next((folder for folder in arguments.folders if not folder.exists()), None):
         raise UsageError(f"{absent}: no such folder")
-    options = Options(tuple(folder.absolute() for folder in arguments.folders), file, arguments.on_demand)
+    options = ServeOptions(
+        tuple(folder.absolute() for folder in arguments.folders), file, arguments.on_demand
+    )
     os.umask(0o077)
     if arguments.on_demand is not None:
         os.chdir("/")  # or it would keep its first client's drive from being unmounted
     supervision.start_logging()
     socket = places.local_socket(code)
 
-    async def serve(scratch: Path, seated: bool) -> None:
+    async def serve(scratch: Path, has_socket: bool) -> None:
         daemon = Daemon(options, config, scratch)
         looking = asyncio.create_task(running_code.replacement())
         looking.add_done_callback(lambda _: daemon.stop())
         try:
-            await daemon.run(socket if seated else None)
+            await daemon.run(socket if has_socket else None)
         finally:  # a closing loop would report a further signal as an error of its own
             for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().remove_signal_handler(number)
             interrupts.finish()
 
     interrupts.unwind()
-    with socket_lock.seat(socket, foreground=arguments.on_demand is None) as seated:
-        if seated or config.listen:
+    with socket_lock.held(socket, foreground=arguments.on_demand is None) as has_socket:
+        if has_socket or config.listen:
             with socket_lock.scratch(config.state) as scratch:
-                asyncio.run(serve(scratch, seated))
+                asyncio.run(serve(scratch, has_socket))
         elif arguments.on_demand is None:
             raise UsageError("another `clwatchd serve` has your local socket; `clwatch stop` stops it")
     if arguments.on_demand is None and running_code.was_found_replaced():

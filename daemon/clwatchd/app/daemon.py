@@ -30,7 +30,7 @@ from clwatchd.net.keys import Keys
 from clwatchd.net.server import Server
 from clwatchd.pipeline import served
 from clwatchd.pipeline.owner import Owner, Owners
-from clwatchd.pipeline.project import Project
+from clwatchd.pipeline.project import ActiveProject
 from clwatchd.store import owners
 from clwatchd.store.origins import Origins
 from clwatchd.worker.confine import Bounds
@@ -38,7 +38,7 @@ from clwatchd.worker.confine import Bounds
 log = logging.getLogger(__name__)
 
 
-class Options(Record):
+class ServeOptions(Record):
     folders: tuple[Path, ...]
     config_file: Path | None
     idle_seconds: float | None
@@ -46,21 +46,23 @@ class Options(Record):
 
 
 class Daemon:
-    def __init__(self, options: Options, config: DaemonConfig, scratch: Path) -> None:
+    def __init__(self, options: ServeOptions, config: DaemonConfig, scratch: Path) -> None:
         self._options = options
         self.epoch = secrets.token_hex(8)
         self.config, self._scratch = config, scratch
         cores = config.jobs or len(os.sched_getaffinity(0))
         self.services = Services(cores, scratch, self._bounds, self, may_fetch=options.config_file is None)
         self.owners = Owners(lambda name: Owner(name, self.services, lambda: self.config, self.announce))
-        self.served = served.Served(Origins(owners.folder(config.state, owners.SHARED)), self._served_changed)
+        self.served = served.ServedProjects(
+            Origins(owners.folder(config.state, owners.SHARED)), self._served_changed
+        )
         self._keys = Keys(config.state)
         self._server = Server(self, self._keys)
         self._supervisor = Supervisor()
         self._started = self._last_client = time.monotonic()
         self._stopping = asyncio.Event()
         self._reloading = asyncio.Lock()
-        self._logged: dict[Project, m.ProjectState] = {}
+        self._logged: dict[ActiveProject, m.ProjectState] = {}
 
     async def run(self, socket: Path | None) -> None:
         loop = asyncio.get_running_loop()
@@ -98,7 +100,7 @@ class Daemon:
     def stop(self) -> None:
         self._stopping.set()
 
-    def status(self, visible: list[Project]) -> m.Status:
+    def status(self, visible: list[ActiveProject]) -> m.Status:
         services = self.services
         devices = (
             m.DeviceState(
@@ -191,7 +193,7 @@ class Daemon:
     def _is_wanted(self, key: PoolKey) -> bool:
         return any(one.owner == key.owner and key.toolchain in one.toolchains for one in self._projects())
 
-    def _projects(self) -> list[Project]:
+    def _projects(self) -> list[ActiveProject]:
         pushed = (
             project for session in self._server.sessions.values() for project in session.pushed.values()
         )
@@ -213,7 +215,7 @@ class Daemon:
         for session in list(self._server.sessions.values()):
             session.follow_served()
 
-    def _log_progress(self, project: Project, slot: Slot | None) -> None:
+    def _log_progress(self, project: ActiveProject, slot: Slot | None) -> None:
         state = project.state()
         fields = {"CLWATCH_PROJECT": state.name}
         if slot and (report := project.reports[slot]).status != "partial" and not report.cached:

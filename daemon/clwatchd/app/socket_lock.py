@@ -1,6 +1,6 @@
 """The right to a user's local socket. Binding a taken `ipc` path would silently steal it, so locks decide.
 
-A foreground daemon takes the seat from an on-demand one, and keeps new ones away from the moment it asks.
+A foreground daemon takes the socket over from an on-demand one, and keeps new ones away from the moment it asks.
 """
 
 import contextlib
@@ -21,8 +21,8 @@ _HANDOVER_SECONDS = 15
 
 
 @contextlib.contextmanager
-def seat(socket: Path, *, foreground: bool) -> Iterator[bool]:
-    """Whether the seat is ours. If not, another daemon has it and should keep it."""
+def held(socket: Path, *, foreground: bool) -> Iterator[bool]:
+    """Whether the socket is ours. If not, another daemon has it and should keep it."""
     with socket.with_suffix(".foreground").open("a") as claim, socket.with_suffix(".pid").open("a+") as pid:
         if foreground:
             # An on-demand daemon that is just looking holds the claim for an instant.

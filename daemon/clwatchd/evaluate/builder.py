@@ -18,7 +18,7 @@ from clwatchd.dispatch.scheduler import BACKGROUND, Scheduler, Terms, Ticket
 from clwatchd.evaluate.incremental import IncrementalState, IncrementalStates
 from clwatchd.jobs import BuildJob, Built, Ready, Tree, Warm
 from clwatchd.store.blobs import Blobs
-from clwatchd.store.cache import Result
+from clwatchd.store.cache import StoredBuild
 from clwatchd.store.inputs import Inputs
 from clwatchd.store.store import Store
 from clwatchd.toolchains.toolchain import Toolchain
@@ -41,12 +41,12 @@ class _SharedBuild:
 
     def __init__(self) -> None:
         self.task: asyncio.Task[None]
-        self.latest: Result | None = None
+        self.latest: StoredBuild | None = None
         self.advanced = asyncio.Event()
         self.waiters = 0
         self.started: float | None = None
 
-    def advance(self, result: Result | None) -> None:
+    def advance(self, result: StoredBuild | None) -> None:
         self.latest = result or self.latest
         advanced, self.advanced = self.advanced, asyncio.Event()
         advanced.set()
@@ -76,7 +76,7 @@ class Builder:
 
     async def stages(
         self, inputs: Inputs, toolchain: Toolchain, ticket: Ticket, supply: Supply, timeout: float
-    ) -> AsyncGenerator[Result, None]:
+    ) -> AsyncGenerator[StoredBuild, None]:
         """The last is not `partial`. Trouble that may pass is raised, as ClwatchError or OSError."""
         if result := self._store.cache.get(inputs):
             self.cache_hits += 1
@@ -154,14 +154,14 @@ class Builder:
         state: IncrementalState,
         save: int,
         timeout: float,
-    ) -> Result | None:
+    ) -> StoredBuild | None:
         """Gives the result, if it may be cached."""
         held = worker.staged
         worker.send(state.informed(build_job(inputs, self._store.blobs, worker), worker, held, save))
         while not shared.latest or shared.latest.status == "partial":
             built = await worker.receive(Built, timeout)
             files = {name: self._store.blobs.put(content) for name, content in built.files.items()}
-            result = Result(
+            result = StoredBuild(
                 built.status,
                 built.options,
                 built.diagnostics,
@@ -180,7 +180,7 @@ class Builder:
             return shared.latest
         return None
 
-    def _keep(self, inputs: Inputs, result: Result) -> None:
+    def _keep(self, inputs: Inputs, result: StoredBuild) -> None:
         if not running_code.is_replaced():  # or the worker may have imported some of the new code
             with contextlib.suppress(OSError):  # the cache only saves time
                 self._store.cache.put(inputs, result)
@@ -199,8 +199,10 @@ class Builder:
             return  # the next job meets the same trouble, and reports it
 
 
-def failure(inputs: Inputs, message: str) -> Result:
-    return Result("error", diagnostics=(Diagnostic(inputs.recipe.sources[-1], None, None, "error", message),))
+def failure(inputs: Inputs, message: str) -> StoredBuild:
+    return StoredBuild(
+        "error", diagnostics=(Diagnostic(inputs.recipe.sources[-1], None, None, "error", message),)
+    )
 
 
 def build_job(inputs: Inputs, blobs: Blobs, worker: Worker | None) -> BuildJob:

@@ -14,7 +14,7 @@ from clwatchd.evaluate.builder import Builder, Supply
 from clwatchd.evaluate.measurer import BINARY, Comparands, Measurer, Runnable
 from clwatchd.evaluate.merge import Merge
 from clwatchd.jobs import Measured
-from clwatchd.store.cache import Result
+from clwatchd.store.cache import StoredBuild
 from clwatchd.store.inputs import Inputs
 from clwatchd.toolchains.toolchain import Toolchain
 
@@ -35,7 +35,7 @@ class Workload(Record):
 class Evaluation(Record):
     """All that is known so far. Each replaces the one before."""
 
-    build: Result
+    build: StoredBuild
     measured: Measured | None = None
     """Always of this build's machine code."""
     final: bool = False
@@ -57,7 +57,7 @@ class Evaluator:
         """The devices that others hold, in words."""
         return "; ".join(self._measurer.waiting.values())
 
-    async def build(self, work: Workload, terms: Terms) -> Result:
+    async def build(self, work: Workload, terms: Terms) -> StoredBuild:
         """Only the finished build."""
         async with aclosing(self._stages(work, terms)) as stages:
             return [stage async for stage in stages][-1]
@@ -71,8 +71,8 @@ class Evaluator:
         the rest. On a CPU, where any other work skews the times, it is once the caller has taken the finished build.
         """
         may_overlap = work.inputs.recipe.target.kind != "cpu"
-        build, measured, measuring, is_early = Result("partial"), None, None, False
-        with closing(Merge[Result | Measured]()) as events:
+        build, measured, measuring, is_early = StoredBuild("partial"), None, None, False
+        with closing(Merge[StoredBuild | Measured]()) as events:
             events.add(self._stages(work, terms))
             async for event in events:
                 if isinstance(event, Measured):
@@ -93,7 +93,7 @@ class Evaluator:
                     events.add(measuring := self._findings(work, build, terms, comparands))
                     is_early = build.status == "partial"
 
-    async def _stages(self, work: Workload, terms: Terms) -> AsyncGenerator[Result, None]:
+    async def _stages(self, work: Workload, terms: Terms) -> AsyncGenerator[StoredBuild, None]:
         await self._health.require(work.inputs.recipe.target)
         stages = self._builder.stages(
             work.inputs, work.toolchain, terms.ticket, self._supply, terms.timeouts.build
@@ -103,7 +103,11 @@ class Evaluator:
                 yield stage
 
     async def _findings(
-        self, work: Workload, build: Result, terms: Terms, comparands: Callable[[], Awaitable[Comparands]]
+        self,
+        work: Workload,
+        build: StoredBuild,
+        terms: Terms,
+        comparands: Callable[[], Awaitable[Comparands]],
     ) -> AsyncGenerator[Measured, None]:
         current = Runnable(work.inputs, work.runs, work.data, build.kernels, build.files[BINARY])
         others = await comparands()
@@ -115,7 +119,7 @@ class Evaluator:
                 yield found
 
 
-def _with_listings(found: Measured, build: Result) -> Measured:
+def _with_listings(found: Measured, build: StoredBuild) -> Measured:
     """For a measurement that began before the listings came."""
 
     def listed(timing: Timing) -> Timing:
@@ -128,7 +132,7 @@ def _with_listings(found: Measured, build: Result) -> Measured:
     return replace(found, timings=timings)
 
 
-def _code(build: Result) -> object:
+def _code(build: StoredBuild) -> object:
     """What a measurement is of. None until every kernel's machine code is known."""
     hashes = {name: kernel.code_sha256 for name, kernel in build.kernels.items()}
     return (build.files.get(BINARY), hashes) if hashes and all(hashes.values()) else None

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from clwatch.protocol.record import Record, digest
 from clwatchd.dispatch.process import Worker
 from clwatchd.jobs import BuildJob, Built, LastBuild
-from clwatchd.store.cache import Result
+from clwatchd.store.cache import StoredBuild
 from clwatchd.store.inputs import Inputs
 from clwatchd.store.store import Store
 
@@ -65,10 +65,10 @@ class IncrementalState:
     def save_notes(self) -> None:
         if self._notes is not None and self._notes != self._saved:
             with contextlib.suppress(OSError):  # they only save time
-                self._store.cache.put(self._notes_key, Result("ok", files=self._notes))
+                self._store.cache.put(self._notes_key, StoredBuild("ok", files=self._notes))
                 self._saved = self._notes
 
-    def follow(self, inputs: Inputs, result: Result, save: int) -> None:
+    def follow(self, inputs: Inputs, result: StoredBuild, save: int) -> None:
         """A later save's edit is measured against this result, be it new or from the cache."""
         self.built = True
         if result.status != "ok" or inputs.recipe.language not in ("opencl", "clcpp"):

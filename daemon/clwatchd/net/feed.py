@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from clwatch.protocol import codec, limits, transfer
 from clwatch.protocol.messages import ProjectState, Update
 from clwatch.protocol.report import Report, Slot
-from clwatchd.pipeline.project import Project
+from clwatchd.pipeline.project import ActiveProject
 
 _WINDOW = 4  # updates that may be unacknowledged: enough that a stage never waits for a round trip
 _REPORTS = 64
@@ -19,7 +19,7 @@ _FILE_BYTES = 4 * limits.MIB  # a client holds one update's files in memory
 
 
 class _Followed:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ActiveProject) -> None:
         self.news = dict.fromkeys(project.reports, False)
         """Whether each came while the client was following, and so has files that it cannot have."""
         self.sent: dict[Slot, Report] = {}
@@ -30,21 +30,21 @@ class _Followed:
 class Feed:
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
-        self._followed: dict[Project, _Followed] = {}
-        self._stirred: dict[Project, None] = {}
+        self._followed: dict[ActiveProject, _Followed] = {}
+        self._stirred: dict[ActiveProject, None] = {}
         self._sequence = itertools.count(1)
-        self._unacknowledged: dict[int, tuple[Project, set[str]]] = {}
+        self._unacknowledged: dict[int, tuple[ActiveProject, set[str]]] = {}
 
     @property
-    def projects(self) -> list[Project]:
+    def projects(self) -> list[ActiveProject]:
         return list(self._followed)
 
-    def follow(self, project: Project) -> None:
+    def follow(self, project: ActiveProject) -> None:
         self._followed[project] = _Followed(project)
         project.listeners.add(self._hear)
         self._hear(project, None)
 
-    def drop(self, project: Project) -> None:
+    def drop(self, project: ActiveProject) -> None:
         project.listeners.discard(self._hear)
         del self._followed[project]
         self._stirred.pop(project, None)
@@ -58,11 +58,11 @@ class Feed:
         }
         self._wake()
 
-    def holder(self, blob: str) -> Project | None:
+    def holder(self, blob: str) -> ActiveProject | None:
         """Knowing a hash gives no right to a blob: only having just been sent a report that names it does."""
         return next((project for project, blobs in self._unacknowledged.values() if blob in blobs), None)
 
-    def lose(self, project: Project, blob: str) -> None:
+    def lose(self, project: ActiveProject, blob: str) -> None:
         """The client takes no update that it now holds for settled, so it must be sent another."""
         if followed := self._followed.get(project):
             followed.state = None
@@ -76,13 +76,13 @@ class Feed:
                 return update
         return None
 
-    def _hear(self, project: Project, slot: Slot | None) -> None:
+    def _hear(self, project: ActiveProject, slot: Slot | None) -> None:
         if slot:
             self._followed[project].news[slot] = True
         self._stirred[project] = None
         self._wake()
 
-    def _update(self, project: Project, followed: _Followed) -> Update | None:
+    def _update(self, project: ActiveProject, followed: _Followed) -> Update | None:
         blobs = project.store.blobs
         reports: list[Report] = []
         ahead: list[str] = []

@@ -23,8 +23,8 @@ from clwatchd.doctor import checkup
 from clwatchd.net.feed import Feed
 from clwatchd.net.keys import Person
 from clwatchd.pipeline.owner import Owners
-from clwatchd.pipeline.project import Project
-from clwatchd.pipeline.served import Served
+from clwatchd.pipeline.project import ActiveProject
+from clwatchd.pipeline.served import ServedProjects
 from clwatchd.store import owners
 
 log = logging.getLogger(__name__)
@@ -37,9 +37,9 @@ class Host(Protocol):
     config: DaemonConfig
     services: Services
     owners: Owners
-    served: Served
+    served: ServedProjects
 
-    def status(self, visible: list[Project]) -> m.Status: ...
+    def status(self, visible: list[ActiveProject]) -> m.Status: ...
     def stop(self) -> None: ...
 
 
@@ -48,7 +48,7 @@ class Session:
         """`person` is None on the local socket."""
         self._host, self.person, self._send = host, person, send
         self._owner = host.owners[person.owner if person else owners.LOCAL]
-        self.pushed: dict[str, Project] = {}
+        self.pushed: dict[str, ActiveProject] = {}
         self._snapshot_bytes = 0
         """No less than the pushed snapshots take."""
         self.closed = False
@@ -60,7 +60,7 @@ class Session:
         self._arrivals: dict[str, asyncio.Event] = {}
         self._recalled: set[str] = set()
         """The files that the last page of history named."""
-        self._recalled_from: Project | None = None
+        self._recalled_from: ActiveProject | None = None
         """The watched project that it was of, or None for the person's own."""
         self._answering: asyncio.Task[None] | None = None
         role = person.role if person else "owner"
@@ -131,7 +131,7 @@ class Session:
         for project in self.pushed.values():
             project.close()
 
-    def _readable(self) -> list[Project]:
+    def _readable(self) -> list[ActiveProject]:
         served, allowed = self._host.served, self.person.projects if self.person else None
         return [
             project
@@ -218,7 +218,7 @@ class Session:
         self._recalled, self._recalled_from = set(itertools.chain.from_iterable(named)), project
         return m.History(tuple(page), more=next(revisions, None) is not None)
 
-    def _revisions(self, ask: m.AskHistory, watched: Project | None) -> Iterator[Revision]:
+    def _revisions(self, ask: m.AskHistory, watched: ActiveProject | None) -> Iterator[Revision]:
         served = self._host.served
         for revision in (watched or self._owner).store.history.revisions(ask.root, ask.programs, ask.before):
             if not (watched and served.fence(ask.root)):

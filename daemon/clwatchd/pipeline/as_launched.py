@@ -22,7 +22,7 @@ from clwatch.protocol.report import Argument, Kernel
 from clwatchd.jobs import Recipe
 from clwatchd.occupancy.model import curve, occupancy
 from clwatchd.store.blobs import Blobs
-from clwatchd.store.cache import Result
+from clwatchd.store.cache import StoredBuild
 from clwatchd.worker.analysis.typedefs import builtin_bytes
 
 
@@ -42,8 +42,12 @@ class _Launched(Record):
 
 
 def as_launched(
-    result: Result, recipe: Recipe, launches: Runs, blobs: Blobs, original: dict[str, Kernel] | None = None
-) -> Result:
+    result: StoredBuild,
+    recipe: Recipe,
+    launches: Runs,
+    blobs: Blobs,
+    original: dict[str, Kernel] | None = None,
+) -> StoredBuild:
     """`original` has the kernels that edited assembly came from, since it may not describe its arguments."""
     if not launches or not any(kernel.occupancy for kernel in result.kernels.values()):
         return result

@@ -9,7 +9,7 @@ from clwatchd.evaluate.builder import Builder, Supply
 from clwatchd.evaluate.evaluator import Evaluator
 from clwatchd.evaluate.measurer import Measurer
 from clwatchd.pipeline.previous import Admits
-from clwatchd.pipeline.project import Project
+from clwatchd.pipeline.project import ActiveProject
 from clwatchd.store import owners
 from clwatchd.store.store import Store
 
@@ -26,9 +26,11 @@ class Owner:
             name, self.store.blobs, services.pool, services.scheduler, services.health, on_wait
         )
 
-    def project(self, supply: Supply, first: Snapshot, admits: Admits | None = None) -> Project:
+    def project(self, supply: Supply, first: Snapshot, admits: Admits | None = None) -> ActiveProject:
         evaluator = Evaluator(self.builder, self.measurer, self._services.health, supply)
-        return Project(self.name, self.store, evaluator, self._services.catalog, self._config, first, admits)
+        return ActiveProject(
+            self.name, self.store, evaluator, self._services.catalog, self._config, first, admits
+        )
 
 
 class Owners:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from clwatch.config.cases import cases
 from clwatch.protocol.errors import ClwatchError
 from clwatchd.pipeline.plan import Job
-from clwatchd.store.history import History, SavedBuild
+from clwatchd.store.history import HistoryStore, SavedBuild
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class Previous:
     """Starts from the history, and then follows what this reader is shown. The history alone would not do:
     two clients that watch one folder would each compare with the other."""
 
-    def __init__(self, history: History, admits: Admits | None) -> None:
+    def __init__(self, history: HistoryStore, admits: Admits | None) -> None:
         self._history, self._admits = history, admits
         self._is_recalled = False
         self.good: SavedBuild | None = None

@@ -24,7 +24,7 @@ from clwatchd.toolchains.toolchain import Toolchain
 
 log = logging.getLogger(__name__)
 
-Listener = Callable[["Project", Slot | None], None]
+Listener = Callable[["ActiveProject", Slot | None], None]
 """Told of each new report, and with None of any other change."""
 
 _TURN_SECONDS = 0.002  # planning a large project must not hold up the event loop
@@ -32,7 +32,7 @@ _JOBS_PER_TURN = 16
 _RETRY_SECONDS = 30
 
 
-class Project:
+class ActiveProject:
     def __init__(
         self,
         owner: str,

@@ -17,7 +17,7 @@ from clwatchd.evaluate.measurer import Runnable
 from clwatchd.jobs import Measured, Recipe
 from clwatchd.pipeline.plan import Job
 from clwatchd.store.blobs import Blobs
-from clwatchd.store.cache import Result
+from clwatchd.store.cache import StoredBuild
 from clwatchd.store.history import SavedBuild
 from clwatchd.store.inputs import Inputs
 
@@ -40,7 +40,7 @@ class Against(Record):
     """Those of the job's files that it depends on. None if that may be any."""
 
 
-def built(job: Job, inputs: Inputs, result: Result, host: str, project: str) -> Report:
+def built(job: Job, inputs: Inputs, result: StoredBuild, host: str, project: str) -> Report:
     hashes = [inputs.files[source] for source in inputs.recipe.sources]
     kernels = {
         name: replace(kernel, file=_absolute(inputs.root, kernel.file))

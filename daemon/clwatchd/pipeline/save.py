@@ -20,7 +20,7 @@ from clwatchd.pipeline.as_launched import as_launched
 from clwatchd.pipeline.plan import Job
 from clwatchd.pipeline.previous import Previous
 from clwatchd.store.blobs import Blobs
-from clwatchd.store.cache import Result
+from clwatchd.store.cache import StoredBuild
 from clwatchd.store.history import SavedBuild
 
 _DIFF_IN_THREAD_BYTES = limits.MIB // 16
@@ -143,7 +143,7 @@ async def _rebuilt(job: Job, save: Save, name: str, work: Workload) -> reports.A
     return reports.Against(name, None, report, work.inputs.recipe, runnable, read=build.read)
 
 
-def _report(job: Job, save: Save, work: Workload, build: Result, base: Report | None = None) -> Report:
+def _report(job: Job, save: Save, work: Workload, build: StoredBuild, base: Report | None = None) -> Report:
     build = as_launched(build, work.inputs.recipe, work.launches, save.blobs, base.kernels if base else None)
     return reports.built(job, work.inputs, build, save.host, save.project)
 

@@ -10,44 +10,44 @@ from msgspec.structs import replace
 from clwatch.protocol import delta
 from clwatch.protocol.settings import Request
 from clwatch.protocol.snapshot import Snapshot
-from clwatch.sources import project as sources
 from clwatch.sources.files import Fence
+from clwatch.sources.project import Project, project_root
 from clwatch.sources.selection import select
 from clwatch.sources.watcher import Watcher
 from clwatchd.config import ProjectTable
 from clwatchd.pipeline.owner import Owner
-from clwatchd.pipeline.project import Project
+from clwatchd.pipeline.project import ActiveProject
 from clwatchd.store.origins import Origins
 
 
-def own_folders(folders: list[Path]) -> list[sources.Project]:
+def own_folders(folders: list[Path]) -> list[Project]:
     """Those on the command line are the user's own, and may include from anywhere."""
-    return [sources.Project(root, request) for root, request in select(folders, Request()).items()]
+    return [Project(root, request) for root, request in select(folders, Request()).items()]
 
 
-class ListedFolder(sources.Project):
+class ListedFolder(Project):
     """One in the configuration is shown to others, so nothing outside what that lists is read or served."""
 
     def __init__(self, name: str, table: ProjectTable) -> None:
         reason = f"outside the project's folder; the administrator can add to `projects.{name}.readable`"
         self.listed = fence = Fence.around((table.path, *table.readable), reason)
         folder = fence.folders[0]
-        root = sources.project_root(folder, fence)
+        root = project_root(folder, fence)
         super().__init__(root, Request(paths=(folder.relative_to(root).as_posix(),)), lambda *_: fence, name)
 
 
-class Served:
+class ServedProjects:
     def __init__(self, origins: Origins, on_change: Callable[[], None]) -> None:
         self._origins, self._on_change = origins, on_change
         self._loop = asyncio.get_running_loop()
         self._watcher: Watcher | None = None
-        self._tops: dict[sources.Project, Owner] = {}
-        self._sources: dict[str, sources.Project] = {}
-        self.projects: dict[str, Project] = {}
+        self._tops: dict[Project, Owner] = {}
+        self._sources: dict[str, Project] = {}
+        self.projects: dict[str, ActiveProject] = {}
         self.labels: dict[str, str] = {}
         """For each root, the name that an invite must give to read it."""
 
-    async def watch(self, tops: dict[sources.Project, Owner]) -> None:
+    async def watch(self, tops: dict[Project, Owner]) -> None:
         """Replaces the list. A project that stays on it keeps its results, unless it may now read less."""
         await self.stop_watching()
         fences = {root: self.fence(root) for root in self.projects}
@@ -89,7 +89,7 @@ class Served:
         )
         return all(fence.admits(self._origins.of(root, name, blob)) for name, blob in others)
 
-    def _take(self, source: sources.Project, snapshot: Snapshot) -> None:
+    def _take(self, source: Project, snapshot: Snapshot) -> None:
         for project in (source, *source.nested()):
             if project.snapshot.root not in self.projects and (top := self._top_of(project.snapshot.root)):
                 self.labels[project.snapshot.root] = top.snapshot.name
@@ -103,7 +103,7 @@ class Served:
                 self._origins.note(snapshot.root, delta.changed(known, snapshot.files))
             self.projects[snapshot.root].update(snapshot)
 
-    def _add(self, source: sources.Project, first: Snapshot, owner: Owner) -> None:
+    def _add(self, source: Project, first: Snapshot, owner: Owner) -> None:
         root, blobs = first.root, owner.store.blobs
 
         async def supply(needed: Iterable[str]) -> None:
@@ -116,7 +116,7 @@ class Served:
             admits = partial(self.admits, root) if self.fence(root) else None
             self.projects[root] = owner.project(supply, first, admits)
 
-    def _top_of(self, root: str) -> sources.Project | None:
+    def _top_of(self, root: str) -> Project | None:
         around = (top for top in self._tops if Path(root).is_relative_to(top.root))
         return max(around, key=lambda top: len(top.root.parts), default=None)
 

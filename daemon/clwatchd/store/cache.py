@@ -22,7 +22,7 @@ _KEPT_PER_FAMILY = 200
 _USED_SECONDS = 600  # eviction needs no finer order than this, and a hit is then only a read
 
 
-class Result(Record):
+class StoredBuild(Record):
     """One stage of a build, with its files in the blob store."""
 
     status: Status
@@ -40,14 +40,14 @@ class Cache:
         self._database = Database(folder / f"cache-{_VERSION}.sqlite", _VERSION, _SCHEMA, precious=False)
         self._blobs = blobs
 
-    def get(self, inputs: Inputs) -> Result | None:
+    def get(self, inputs: Inputs) -> StoredBuild | None:
         stem = inputs.stem()
         try:
             for (read,) in self._database.run("SELECT DISTINCT read FROM builds WHERE stem = ?", stem):
                 key = inputs.key(stem, msgspec.msgpack.decode(read, type=tuple[str, ...] | None))
                 for used, encoded in self._database.run("SELECT used, result FROM builds WHERE key = ?", key):
                     # The hash of the row is in the row: SQLite notices damage only to its own structure.
-                    check, result = msgspec.msgpack.decode(encoded, type=tuple[str, Result])
+                    check, result = msgspec.msgpack.decode(encoded, type=tuple[str, StoredBuild])
                     if check == digest(key, result) and not self._blobs.lacking(result.files.values()):
                         if time.time() - used > _USED_SECONDS:
                             self._database.run("UPDATE builds SET used = ? WHERE key = ?", time.time(), key)
@@ -56,7 +56,7 @@ class Cache:
             pass
         return None
 
-    def put(self, inputs: Inputs, result: Result) -> None:
+    def put(self, inputs: Inputs, result: StoredBuild) -> None:
         recipe, stem = inputs.recipe, inputs.stem()
         key, result = inputs.key(stem, result.read), msgspec.structs.replace(result, cached=True)
         encoded = msgspec.msgpack.encode((digest(key, result), result))

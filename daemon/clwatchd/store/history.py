@@ -57,7 +57,7 @@ class SavedBuild(Record):
         return self.report.status == "ok" and any(kernel.timings for kernel in self.report.kernels.values())
 
 
-class History:
+class HistoryStore:
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / "history.sqlite", _VERSION, _SCHEMA, precious=True)
 

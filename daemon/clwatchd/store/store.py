@@ -10,7 +10,7 @@ from clwatch.protocol import limits
 from clwatch.protocol.errors import ClwatchError
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.cache import Cache
-from clwatchd.store.history import History
+from clwatchd.store.history import HistoryStore
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class Store:
         self.folder = folder
         self.blobs = Blobs(folder / "blobs")
         self.cache = Cache(folder, self.blobs)
-        self.history = History(folder)
+        self.history = HistoryStore(folder)
         self._remaining: int | None = None
 
     @property

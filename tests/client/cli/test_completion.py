@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from clwatch.cli.main import COMMANDS, command
+from clwatch.cli.commands import COMMANDS, command
 from support.user import DEADLINE, until, write
 
 SET_UP = {

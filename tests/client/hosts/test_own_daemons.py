@@ -25,7 +25,7 @@ def twin(newcomer, tmp_path):
 
 
 def edit(tmp_path):
-    with (tmp_path / "install/clwatchd/backends/amd/figures.py").open("a") as file:
+    with (tmp_path / "install/clwatchd/worker/backends/amd/figures.py").open("a") as file:
         file.write("# edited\n")
 
 
@@ -68,7 +68,8 @@ def test_a_daemon_builds_nothing_with_workers_of_newer_code(twin, tmp_path):
     write(project, {"k.cl": kernel(value=3)})
     assert finished(result, project / "k.cl")["status"] == "ok"
     shutil.copy(
-        Path(installed.packages()[1], "backends/amd/figures.py"), tmp_path / "install/clwatchd/backends/amd"
+        Path(installed.packages()[1], "worker/backends/amd/figures.py"),
+        tmp_path / "install/clwatchd/worker/backends/amd",
     )
     twin.end_background()
     write(project, {"k.cl": kernel(value=2)})

@@ -32,7 +32,7 @@ def views(found):
         "lens": [lenses._figures(one, found) for one in shown],
         "hover": [line for one in shown for line in lenses.details(one)],
         "show": [text for name in found.kernels for _, text in listing.facts(found.report, name, None)],
-        "page": [render.page([records.Dossier(found)], (), lambda _: None).decode().replace("&lt;", "<")],
+        "page": [render.page([records.PageResult(found)], (), lambda _: None).decode().replace("&lt;", "<")],
     }
     return {name: "\n".join(text) for name, text in lines.items()}
 

@@ -10,7 +10,7 @@ from clwatch.protocol.launch import Runs
 from clwatchd.jobs import Recipe
 from clwatchd.pipeline.as_launched import as_launched
 from clwatchd.store.blobs import Blobs
-from clwatchd.store.cache import Result
+from clwatchd.store.cache import StoredBuild
 from support.user import report, write
 
 BODY = "{ s[get_local_id(0)] = x[0]; barrier(CLK_LOCAL_MEM_FENCE); x[get_global_id(0)] = s[1]; }\n"
@@ -35,7 +35,7 @@ def launch(local="[32]", s="count = 8192", kernel="k", more="", table="launch"):
 
 def launched(worker, target, built, toml, folder, language="opencl", original=None):
     blobs, runs = Blobs(folder), msgspec.convert(tomllib.loads(toml), Runs)
-    result = Result(
+    result = StoredBuild(
         "ok", kernels=built.kernels, files={"analysis.json": blobs.put(built.files["analysis.json"])}
     )
     recipe = Recipe(worker.targets[target], language, ("k.cl",), {"GROUP": "32"}, (), ())

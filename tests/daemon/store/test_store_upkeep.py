@@ -12,7 +12,7 @@ from clwatch.protocol.launch import Runs
 from clwatchd.dispatch.catalog import Offer
 from clwatchd.pipeline import plan
 from clwatchd.store import database
-from clwatchd.store.cache import Result
+from clwatchd.store.cache import StoredBuild
 from clwatchd.store.history import SavedBuild
 from clwatchd.store.store import Store
 from clwatchd.toolchains.toolchain import Toolchain
@@ -25,7 +25,9 @@ def build(store, number, remember=True):
     offer = Offer("toy", wire.TARGET, Toolchain("toy", "", "system"))
     (job,) = plan.jobs(wire.snapshot({"a.cl": source}), "a.cl", offer, may_run=False)
     store.blobs.put(source)
-    store.cache.put(job.work.inputs, Result("ok", files={"program.s": (blob := store.blobs.put(output))}))
+    store.cache.put(
+        job.work.inputs, StoredBuild("ok", files={"program.s": (blob := store.blobs.put(output))})
+    )
     if remember:
         store.history.record(
             SavedBuild(wire.report({"program.s": output}), job.work.inputs, Runs(), {}), None

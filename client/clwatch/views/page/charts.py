@@ -14,7 +14,7 @@ WIDTH, HEIGHT = 360, 136
 LEFT, RIGHT, TOP, BOTTOM = 52, WIDTH - 14, 10, HEIGHT - 20
 
 
-class Mark(Record):
+class Point(Record):
     x: float
     y: float
     title: str
@@ -24,7 +24,7 @@ class Mark(Record):
 
 class Chart(Record):
     path: str
-    marks: list[Mark]
+    marks: list[Point]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
 
@@ -38,7 +38,7 @@ def occupancy(curve: Curve, now: Occupancy) -> Chart:
     most = max((*curve.registers, curve.used, 1))
     x, y = _scale(0, most, LEFT, RIGHT), _scale(0, now.max_waves, BOTTOM, TOP)
     stairs = "".join(f"V{y(w)}H{x(r)}" for r, w in zip(curve.registers, curve.waves, strict=True))
-    here = Mark(x(curve.used), y(now.waves), f"{curve.used} registers: {now.waves} waves")
+    here = Point(x(curve.used), y(now.waves), f"{curve.used} registers: {now.waves} waves")
     return Chart(
         f"M{LEFT},{y(max(curve.waves, default=0))}{stairs}",
         [here],
@@ -63,7 +63,7 @@ def history(saves: Sequence[Revision], kernel: str, launch: str) -> Chart | None
     top = _round_up(max(highest, 2))
     x, y = _scale(-0.5, len(timed) - 0.5, LEFT, RIGHT), _scale(0, top, BOTTOM, TOP)
     marks = [
-        Mark(
+        Point(
             x(index),
             y(found.median_ns),
             f"revision {save.id}, {when(save)}{f', commit {save.commit[:8]}' if save.commit else ''}\n"

@@ -10,7 +10,7 @@ from clwatch.views.listing import split_instruction
 _SOURCE_COMMENT = re.compile(r"; .+?:\d+(  |\Z)")
 
 
-class Row(Record):
+class ListingRow(Record):
     text: str
     """All of a label or a comment, or an instruction's operands."""
     mnemonic: str = ""
@@ -22,15 +22,15 @@ class Row(Record):
 
 def rows(
     listing: str, found: KernelAnalysis | None, kinds: tuple[Kind, ...], *, beside: bool
-) -> Iterator[Row]:
+) -> Iterator[ListingRow]:
     """If the source stands `beside` it, the comments that quote the source are left out."""
     index_at = {line: index for index, line in enumerate(found.listing_line)} if found else {}
     for number, text in enumerate(listing.removesuffix("\n").split("\n"), 1):
         if found and (index := index_at.get(number)) is not None:
             mnemonic, operands = split_instruction(text.lstrip())
             live = found.live_vector.registers[index] if found.live_vector else None
-            yield Row(operands, mnemonic, kinds[found.kind[index]], found.source[index], live)
+            yield ListingRow(operands, mnemonic, kinds[found.kind[index]], found.source[index], live)
         elif not text.startswith(";"):
-            yield Row(text, kind="plain" if text.startswith(" ") else "label")
+            yield ListingRow(text, kind="plain" if text.startswith(" ") else "label")
         elif not (beside and _SOURCE_COMMENT.match(text)):
-            yield Row(text)
+            yield ListingRow(text)

@@ -5,23 +5,23 @@ from collections.abc import Iterable
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel, Report
 from clwatch.views import ranking, summary, words
-from clwatch.views.page.records import Dossier
+from clwatch.views.page.records import PageResult
 
 _LEADERS = 10
 
 
-class Sheet(Record):
+class KernelView(Record):
     """One kernel of one result. Each has a view of its own."""
 
     id: str
     name: str
     column: str
     """Its target, and its host if there are several."""
-    dossier: Dossier
+    item: PageResult
 
     @property
     def report(self) -> Report:
-        return self.dossier.result.report
+        return self.item.result.report
 
     @property
     def kernel(self) -> Kernel:
@@ -33,74 +33,74 @@ class Sheet(Record):
         return words.occupancy(self.kernel, words.timed_steps(self.report, self.name))
 
 
-class Entrant(Record):
-    sheet: Sheet
+class RankedView(Record):
+    view: KernelView
     label: str
-    place: ranking.Place[summary.Entrant]
+    place: ranking.Place[summary.TimingKey]
 
 
 class Ranking(Record):
     column: str
     title: str
-    entrants: list[Entrant]
+    members: list[RankedView]
 
-    def around(self, sheet: Sheet) -> list[Entrant]:
-        """The leaders and that sheet's own. All of them on every sheet would grow as the square."""
-        return [one for n, one in enumerate(self.entrants) if n < _LEADERS or one.sheet is sheet]
+    def around(self, view: KernelView) -> list[RankedView]:
+        """The leaders and that view's own. All of them on every view would grow as the square."""
+        return [one for n, one in enumerate(self.members) if n < _LEADERS or one.view is view]
 
 
-class Family:
+class KernelTable:
     """One kernel of one program, on every target and in every variant."""
 
     def __init__(self) -> None:
-        self.rows: dict[str, dict[str, Sheet]] = {}
+        self.rows: dict[str, dict[str, KernelView]] = {}
         """By variant, then by column."""
-        self.columns: dict[str, Sheet] = {}
+        self.columns: dict[str, KernelView] = {}
         """The first variant of each."""
         self.rankings: list[Ranking] = []
 
-    def add(self, sheet: Sheet) -> None:
-        self.rows.setdefault(sheet.report.slot.variant, {})[sheet.column] = sheet
-        self.columns.setdefault(sheet.column, sheet)
+    def add(self, view: KernelView) -> None:
+        self.rows.setdefault(view.report.slot.variant, {})[view.column] = view
+        self.columns.setdefault(view.column, view)
 
 
 class Overview:
-    def __init__(self, dossiers: Iterable[Dossier]) -> None:
-        dossiers = list(dossiers)
-        reports = [dossier.result.report for dossier in dossiers]
+    def __init__(self, items: Iterable[PageResult]) -> None:
+        items = list(items)
+        reports = [item.result.report for item in items]
         self.hosts = len({report.host for report in reports}) > 1
         self.projects = {report.root: report.project for report in reports}
         self.compilers: dict[str, str] = {}
         """By column."""
-        self.programs: dict[tuple[str, str], dict[str, Family]] = {}
-        self.failed: dict[tuple[str, str], list[Dossier]] = {}
-        self.sheets: list[Sheet] = []
-        for dossier, report in zip(dossiers, reports, strict=True):
-            column, key = words.origin([dossier.result], hosts=self.hosts), (report.root, report.program)
+        self.programs: dict[tuple[str, str], dict[str, KernelTable]] = {}
+        self.failed: dict[tuple[str, str], list[PageResult]] = {}
+        self.views: list[KernelView] = []
+        for item, report in zip(items, reports, strict=True):
+            column, key = words.origin([item.result], hosts=self.hosts), (report.root, report.program)
             self.compilers[column] = report.compiler
-            families = self.programs.setdefault(key, {})
-            if not dossier.result.ok:
-                self.failed.setdefault(key, []).append(dossier)
+            tables = self.programs.setdefault(key, {})
+            if not item.result.ok:
+                self.failed.setdefault(key, []).append(item)
             for name in report.kernels:
-                self.sheets.append(sheet := Sheet(f"k{len(self.sheets) + 1}", name, column, dossier))
-                families.setdefault(name, Family()).add(sheet)
-        rows = [(sheet.dossier.result, sheet.kernel) for sheet in self.sheets]
+                self.views.append(view := KernelView(f"k{len(self.views) + 1}", name, column, item))
+                tables.setdefault(name, KernelTable()).add(view)
+        rows = [(view.item.result, view.kernel) for view in self.views]
         self.legend = summary.legend(rows, hosts=self.hosts)
-        self._rank(dossiers)
+        self._rank(items)
 
-    def _rank(self, dossiers: list[Dossier]) -> None:
-        sheets = {(sheet.dossier.result.key, sheet.name): sheet for sheet in self.sheets}
-        for contest, places in summary.contests(dossier.result for dossier in dossiers).items():
-            entrants = []
+    def _rank(self, items: list[PageResult]) -> None:
+        views = {(view.item.result.key, view.name): view for view in self.views}
+        for group, places in summary.ranked(item.result for item in items).items():
+            members = []
             for place in places:
                 key, label = place.label
-                size = label.removeprefix(contest.launch).lstrip("@ ")
-                entrants.append(
-                    Entrant(sheets[key, contest.kernel], f"{key[2].variant} {size}".strip(), place)
+                size = label.removeprefix(group.launch).lstrip("@ ")
+                members.append(
+                    RankedView(views[key, group.kernel], f"{key[2].variant} {size}".strip(), place)
                 )
-            first = entrants[0].sheet
-            title = first.column + f" ({contest.launch})" * (contest.launch != "default")
-            self.family(first).rankings.append(Ranking(first.column, title, entrants))
+            first = members[0].view
+            title = first.column + f" ({group.launch})" * (group.launch != "default")
+            self.table(first).rankings.append(Ranking(first.column, title, members))
 
-    def family(self, sheet: Sheet) -> Family:
-        return self.programs[sheet.report.root, sheet.report.program][sheet.name]
+    def table(self, view: KernelView) -> KernelTable:
+        return self.programs[view.report.root, view.report.program][view.name]

@@ -19,7 +19,7 @@ SAVES = 50
 """How many of a result's saves are plotted."""
 
 
-class Dossier(Record):
+class PageResult(Record):
     result: Result
     sources: dict[str, bytes] = {}
     """As they were compiled, whatever is on the disk by now."""
@@ -42,34 +42,34 @@ class Dossier(Record):
         return kernel in self.diffs or not base or base.report.files.get(listing) == report.files[listing]
 
 
-def dossiers(results: Iterable[Result]) -> list[Dossier]:
+def page_results(results: Iterable[Result]) -> list[PageResult]:
     ordered = in_order(results)
-    projects: dict[tuple[str, str], dict[Slot, Dossier]] = {}
+    projects: dict[tuple[str, str], dict[Slot, PageResult]] = {}
     for result in ordered:
-        begun = Dossier(result, diffs=daemon_diffs(result))
+        begun = PageResult(result, diffs=daemon_diffs(result))
         projects.setdefault(result.key[:2], {})[result.report.slot] = begun
     for (host, root), found in projects.items():
         for save in past.recorded(host, root, tuple({slot.program for slot in found})):
-            dossier = found.get(save.report.slot)
-            if dossier and dossier.result.kernels and len(dossier.saves) < SAVES:
-                found[save.report.slot] = _with(dossier, save)
+            item = found.get(save.report.slot)
+            if item and item.result.kernels and len(item.saves) < SAVES:
+                found[save.report.slot] = _with(item, save)
     return [projects[result.key[:2]][result.report.slot] for result in ordered]
 
 
-def _with(dossier: Dossier, save: past.Save) -> Dossier:
-    if dossier.saves:
-        report = dossier.result.report
-        compared = dossier.diffs or any(words.is_compared(report, one) for one in report.kernels.values())
+def _with(item: PageResult, save: past.PastSave) -> PageResult:
+    if item.saves:
+        report = item.result.report
+        compared = item.diffs or any(words.is_compared(report, one) for one in report.kernels.values())
         if compared and not (report.base or report.baseline):
-            dossier = _against_unnamed(dossier, save.revision)
-        return replace(dossier, saves=(*dossier.saves, save.revision))
-    if not _is_of(save.report, dossier.result.report):
-        return dossier  # saved since, or this one did not build
-    if _is_against_itself(dossier.result.report, save.revision):
-        dossier = _judged_as(dossier, save)
-    report = dossier.result.report
+            item = _against_unnamed(item, save.revision)
+        return replace(item, saves=(*item.saves, save.revision))
+    if not _is_of(save.report, item.result.report):
+        return item  # saved since, or this one did not build
+    if _is_against_itself(item.result.report, save.revision):
+        item = _judged_as(item, save)
+    report = item.result.report
     own = replace(save.revision, report=report) if _is_timed(report) else save.revision
-    return replace(dossier, sources=save.sources(), saves=(own,))
+    return replace(item, sources=save.sources(), saves=(own,))
 
 
 def _is_of(saved: Report, now: Report) -> bool:
@@ -91,32 +91,32 @@ def _is_against_itself(report: Report, own: Revision) -> bool:
     return not (report.baseline or raced) and (not report.base or report.base.revision == own.id)
 
 
-def _judged_as(dossier: Dossier, save: past.Save) -> Dossier:
+def _judged_as(item: PageResult, save: past.PastSave) -> PageResult:
     """Today's times, with the base, verdicts, changes and diffs that the save got: all of them or none."""
     saved, kernels = save.report, {}
-    for name, kernel in dossier.result.kernels.items():
+    for name, kernel in item.result.kernels.items():
         then = saved.kernels[name]
         if figures(then) != figures(kernel):  # the launch was edited, so the save's changes are not these
-            return dossier
+            return item
         timings = {key: _verdict_of(then.timings.get(key), now) for key, now in kernel.timings.items()}
         kernels[name] = replace(kernel, change=then.change, timings=timings)
     blobs = {name: saved.files[file] for name, file in diff_files(saved).items()}
     texts = save.fetch(blobs)
-    dossier = _having(dossier, kernels, saved.base)
-    report = replace(dossier.result.report, baseline=saved.baseline if words.base_name(saved) else None)
+    item = _having(item, kernels, saved.base)
+    report = replace(item.result.report, baseline=saved.baseline if words.base_name(saved) else None)
     diffs = {name: texts[blob] for name, blob in blobs.items()}
-    return replace(dossier, result=replace(dossier.result, report=report), diffs=diffs)
+    return replace(item, result=replace(item.result, report=report), diffs=diffs)
 
 
-def _against_unnamed(dossier: Dossier, previous: Revision) -> Dossier:
+def _against_unnamed(item: PageResult, previous: Revision) -> PageResult:
     """Release 0.1.0 named no base, and took its verdicts from an older save if the previous was not timed."""
-    kernels = dossier.result.kernels
+    kernels = item.result.kernels
     if not _is_timed(previous.report):
         kernels = {
             name: replace(it, timings={key: _verdict_of(None, now) for key, now in it.timings.items()})
             for name, it in kernels.items()
         }
-    return _having(dossier, kernels, Base(f"revision {previous.id}", previous.id))
+    return _having(item, kernels, Base(f"revision {previous.id}", previous.id))
 
 
 def _verdict_of(then: Timing | None, now: Timing) -> Timing:
@@ -140,6 +140,6 @@ def _verdict_of(then: Timing | None, now: Timing) -> Timing:
     )
 
 
-def _having(dossier: Dossier, kernels: dict[str, Kernel], base: Base | None) -> Dossier:
-    report = replace(dossier.result.report, kernels=kernels, base=base)
-    return replace(dossier, result=replace(dossier.result, report=report))
+def _having(item: PageResult, kernels: dict[str, Kernel], base: Base | None) -> PageResult:
+    report = replace(item.result.report, kernels=kernels, base=base)
+    return replace(item, result=replace(item.result, report=report))

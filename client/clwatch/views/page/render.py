@@ -20,24 +20,24 @@ from clwatch.results import Result, ResultKey
 from clwatch.system.text import printable_lines
 from clwatch.views import comparison, listing, times, words
 from clwatch.views.page import charts, code, flow, source
-from clwatch.views.page.overview import Family, Overview, Sheet
-from clwatch.views.page.records import Dossier
+from clwatch.views.page.overview import KernelTable, KernelView, Overview
+from clwatch.views.page.records import PageResult
 from clwatch.views.ranking import in_turns
 
 _LOG = "build.log"
 
 
-def page(dossiers: Sequence[Dossier], problems: Sequence[Problem], tell: Callable[[str], None]) -> bytes:
+def page(items: Sequence[PageResult], problems: Sequence[Problem], tell: Callable[[str], None]) -> bytes:
     """`tell` hears of progress."""
-    overview, templates = Overview(dossiers), _templates()
+    overview, templates = Overview(items), _templates()
     packer, shown, analysis = _Packer(templates), None, None
-    for dossier in dossiers:
-        packer.add_log(dossier.result)
-    for done, sheet in enumerate(overview.sheets):
-        tell(f"drawing: {done} of {len(overview.sheets)} kernels done")
-        if sheet.dossier is not shown:
-            shown, analysis = sheet.dossier, listing.analysis_of(sheet.dossier.result)
-        packer.add_sheet(sheet, overview.family(sheet), analysis)
+    for item in items:
+        packer.add_log(item.result)
+    for done, view in enumerate(overview.views):
+        tell(f"drawing: {done} of {len(overview.views)} kernels done")
+        if view.item is not shown:
+            shown, analysis = view.item, listing.analysis_of(view.item.result)
+        packer.add_view(view, overview.table(view), analysis)
     style, script = (Markup(templates.get_template(name).render()) for name in ("page.css", "page.js"))
     return (
         templates.get_template("page.html")
@@ -68,9 +68,9 @@ class _Packer:
         if key and key not in self.packed:
             self._add(key, "log.html", text=log.decode(errors="replace").replace("\r\n", "\n"))
 
-    def add_sheet(self, sheet: Sheet, family: Family, analysis: Analysis | None) -> None:
-        dossier, kernel, report = sheet.dossier, sheet.kernel, sheet.report
-        found = analysis.kernels.get(sheet.name) if analysis else None
+    def add_view(self, view: KernelView, table: KernelTable, analysis: Analysis | None) -> None:
+        item, kernel, report = view.item, view.kernel, view.report
+        found = analysis.kernels.get(view.name) if analysis else None
         lines = found.lines if found else ()
         # Only the files that the code comes from go into the page, the kernel's own first.
         named = (
@@ -78,19 +78,19 @@ class _Packer:
             *(line.file for line in lines),
         )
         files = {
-            name: self._add_source(name, dossier.sources[name])
+            name: self._add_source(name, item.sources[name])
             for name in dict.fromkeys(named)
-            if name in dossier.sources and b"\0" not in dossier.sources[name][:4096]
+            if name in item.sources and b"\0" not in item.sources[name][:4096]
         }
-        text = dossier.result.isa(sheet.name) if kernel.listing else ""
+        text = item.result.isa(view.name) if kernel.listing else ""
         beside = all(line.file in files for line in lines)
         self._add(
-            sheet.id,
+            view.id,
             "kernel.html",
-            sheet=sheet,
-            family=family,
+            view=view,
+            table=table,
             found=found,
-            log=self.logs[dossier.result.key],
+            log=self.logs[item.result.key],
             files=files,
             rows=code.rows(text, found, analysis.kinds if analysis else (), beside=beside) if text else None,
             graph=flow.layout(found)

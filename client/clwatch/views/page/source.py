@@ -11,7 +11,7 @@ from pygments.token import Comment, Keyword, Number, Punctuation, String
 from clwatch.protocol import limits
 
 Pieces = list[tuple[str, str]]
-"""Each piece's class in the style sheet, or none, and its text."""
+"""Each piece's class in the style view, or none, and its text."""
 
 _HIGHLIGHTED_BYTES = limits.MIB
 _QUALIFIERS = ("kernel", "global", "local", "constant", "private", "read_only", "write_only", "read_write")
@@ -47,7 +47,7 @@ def highlighted(name: str, content: bytes) -> list[Pieces]:
     lexer = _LEXERS.get(posixpath.splitext(name)[1].lower(), _OpenClLexer)()
     lines: list[Pieces] = [[]]
     for _, token, value in lexer.get_tokens_unprocessed(text + "\n"):
-        kind = next((kind for family, kind in _CLASSES if token in family), "")
+        kind = next((kind for table, kind in _CLASSES if token in table), "")
         first, *rest = value.split("\n")
         lines[-1].append((kind, first))
         lines += ([(kind, piece)] for piece in rest)
