@@ -144,7 +144,8 @@ def test_nothing_unchanged_is_rebuilt_after_a_restart(newcomer, tmp_path):
     write(tmp_path, {"b.cl": kernel(value=2)})
     second = newcomer.json("build", ".", *AMD, cwd=tmp_path)
     assert [result["cached"] for result in second["results"]] == [True, False]
-    assert second["results"][0] == first["results"][0] | {"cached": True}
+    itself = {"name": "revision 1", "revision": 1, "settings": [], "unmatched": []}
+    assert second["results"][0] == first["results"][0] | {"cached": True, "base": itself}
     assert newcomer.status()["builds"] == 1
 
 

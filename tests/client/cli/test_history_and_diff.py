@@ -51,9 +51,9 @@ def test_history_lists_each_save_in_every_form(user, saves, tmp_path):
     rows = [row | {"options": "'" * row["options"].startswith("-") + row["options"]} for row in rows]
     assert sheet == [{key: "" if cell is None else str(cell) for key, cell in row.items()} for row in rows]
     table = user.run("history", "h.h", "-n", "2", "-t", "amd")
-    assert [int(line.split()[0]) for line in table.stdout.splitlines()[2:]] == [
-        r["revision"] for r in rows[1:]
-    ]
+    *saves, legend = table.stdout.splitlines()[2:]
+    assert [int(line.split()[0]) for line in saves] == [r["revision"] for r in rows[1:]]
+    assert legend.startswith("~ assumes")
     assert "1 older" in table.stderr
     assert "no save" in user.run("history", "a.cl", "--kernel", "other", code=2).stderr
     (tmp_path / "a.cl").unlink()
