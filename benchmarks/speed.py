@@ -36,7 +36,7 @@ from stopwatch import (
 
 import clwatch
 import clwatchd
-from clwatchd.worker import backends
+from clwatchd.toolchains import opencl
 
 SAVES = 25
 CHIPS = ("gfx906", "gfx1030", "gfx1100")
@@ -121,7 +121,7 @@ def amd(user: User, work: Path) -> None:
 
 
 def pocl(user: User, work: Path) -> None:
-    driver = next(one for one in backends.backend(backends.LIVE).locate() if "pocl" in one.location)
+    driver = next(one for one in opencl.locate() if "pocl" in one.location)
     with closing(peers.WarmPyopencl(driver.location, work)) as peer:
         (isa, whole), theirs = each_kernel_edited(
             user, work, "cpu", lambda file: peer.build(file)[0], 7, has_isa
@@ -131,7 +131,7 @@ def pocl(user: User, work: Path) -> None:
 
 
 def nvidia(user: User, work: Path) -> None:
-    driver = next(one for one in backends.backend(backends.LIVE).locate() if "nvidia" in one.location)
+    driver = next(one for one in opencl.locate() if "nvidia" in one.location)
     with closing(peers.WarmPyopencl(driver.location, work)) as peer:
         (figures, sass, whole), theirs = each_kernel_edited(
             user, work, "gpu", peer.build, 5, has_registers, has_isa

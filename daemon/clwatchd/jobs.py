@@ -3,16 +3,19 @@
 from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record, Sha256
 from clwatch.protocol.report import Diagnostic, Kernel, Status
-from clwatch.protocol.snapshot import Language
+from clwatch.protocol.snapshot import LanguageName
 from clwatch.protocol.target import Target
 from clwatch.protocol.timing import Timing
+
+NOT_CACHED = "cache"
+"""The entry of `missing` that says why a result is not cached."""
 
 
 class Recipe(Record):
     """How to compile one program. Paths are relative to the project."""
 
     target: Target
-    language: Language
+    language: LanguageName
     sources: tuple[str, ...]
     defines: dict[str, str]
     options: tuple[str, ...]

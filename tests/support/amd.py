@@ -1,6 +1,6 @@
 """What the tests of the AMD back end share."""
 
-from clwatchd.worker.backends import amd
+from clwatchd.toolchains import amd
 from support.worker import Worker
 
 COPY = "kernel void k(global float *x) { x[get_global_id(0)] = x[0]; }"

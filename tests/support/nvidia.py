@@ -2,9 +2,9 @@
 
 import pytest
 
-from clwatchd.worker.backends import clang, nvidia
+from clwatchd.toolchains import libclc, nvidia
 
 needs_offline_nvidia = pytest.mark.skipif(
-    not (nvidia.locate() and clang.libclc("nvptx64--nvidiacl.bc")),
+    not (nvidia.locate() and libclc.library("nvptx64--nvidiacl.bc")),
     reason="needs the `nvidia` extra, clang-22 and libclc-22",
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from clwatch.protocol.launch import Runs
 from clwatchd.jobs import Executable, Measured, RunJob
-from clwatchd.worker.backends import opencl
+from clwatchd.toolchains import opencl
 from support.worker import Worker
 
 

@@ -8,14 +8,14 @@ import msgspec
 
 from clwatch.protocol.record import sha256
 from clwatchd.jobs import BuildJob, Failed, Ready, Recipe, Reply, Tree
-from clwatchd.worker import main
+from clwatchd.startup import Startup, command
 
 
 class Worker:
     def __init__(self, toolchain, scratch):
         self.pipe, theirs = Pipe()
-        startup = main.Startup(toolchain, str(scratch), theirs.fileno(), os.getpid())
-        self.process = subprocess.Popen(main.command(startup), pass_fds=[theirs.fileno()])
+        startup = Startup(toolchain, str(scratch), theirs.fileno(), os.getpid())
+        self.process = subprocess.Popen(command(startup), pass_fds=[theirs.fileno()])
         theirs.close()
         ready = self.receive()
         assert isinstance(ready, Ready), ready

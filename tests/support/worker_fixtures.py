@@ -2,15 +2,15 @@
 
 import pytest
 
-from clwatchd.toolchains import embedded
-from clwatchd.worker.backends import backend, clang
+from clwatchd.toolchains import embedded, libclc
+from clwatchd.toolchains.backends import BACKENDS
 from support.worker import Worker
 
 
 def started(name, tmp_path_factory):
     if not embedded.installed():
         pytest.skip("needs the embedded toolchain: run `clwatchd toolchain install`")
-    found = next(each for each in backend(name).locate() if each.origin == "embedded")
+    found = next(each for each in BACKENDS[name].locate() if each.origin == "embedded")
     return Worker(found, tmp_path_factory.mktemp(name))
 
 
@@ -28,7 +28,7 @@ def cpu(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def nvidia(tmp_path_factory):
-    if not (found := backend("nvidia").locate()) or not clang.libclc("nvptx64--nvidiacl.bc"):
+    if not (found := BACKENDS["nvidia"].locate()) or not libclc.library("nvptx64--nvidiacl.bc"):
         pytest.skip("needs the `nvidia` extra, clang-22 and libclc-22")
     with Worker(found[0], tmp_path_factory.mktemp("nvidia")) as worker:
         yield worker
@@ -36,7 +36,7 @@ def nvidia(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def intel(tmp_path_factory):
-    if not (found := backend("intel").locate()):
+    if not (found := BACKENDS["intel"].locate()):
         pytest.skip("needs ocloc, from intel-opencl-icd")
     with Worker(found[0], tmp_path_factory.mktemp("intel")) as worker:
         yield worker

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from clwatch.cli import builds
 from clwatch.client import Client
-from clwatch.languages import assembly
-from clwatch.languages.assembly import ASSEMBLY, Origin
+from clwatch.languages import EDITABLE_SUFFIXES, assembly, suffix
+from clwatch.languages.assembly import Origin
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.report import Report
 from clwatch.protocol.settings import CONFIG_NAME, Request
@@ -23,7 +23,7 @@ from clwatch.views.terminal import Terminal
 
 EXAMPLE = "saxpy.cl -t gfx1100"
 
-_KINDS = {".s": "assembly", ".ptx": "PTX", ".ll": "LLVM IR"}  # the nearest to the machine first
+_KINDS = {ending: language.title for ending, language in EDITABLE_SUFFIXES.items()}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     file, out, request = Path(arguments.file), arguments.out, builds.compiling(arguments)
     if file.is_dir():
         raise UsageError(f"{file} is a folder; name one kernel file")
-    if assembly.suffix(file.name) in ASSEMBLY:
+    if suffix(file.name) in EDITABLE_SUFFIXES:
         raise UsageError(f"{file} can be edited as it is; build it with `clwatch watch`")
     endings = [ending for ending in _KINDS if not (arguments.il and ending == ".s")]
     if out:
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     origin = _origin(report, request, copy)
     if about.target == "cpu" != report.target:
         origin = replace(origin, device=report.target)
-    _create(copy, origin.comment(ASSEMBLY[ending]) + text)
+    _create(copy, origin.comment(EDITABLE_SUFFIXES[ending]) + text)
 
     watch = ["clwatch", "watch", str(copy), *["-t", report.target] * (report.target != about.target)]
     watch += (word for host in arguments.hosts for word in ("--host", host))
@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _checked_ending(file: Path, out: Path, endings: list[str]) -> str:
-    if (ending := assembly.suffix(out.name)) not in endings:
+    if (ending := suffix(out.name)) not in endings:
         raise UsageError(f"-o {out}: the name must end in {' or '.join(endings)}")
     root = locate(file)[0]
     if (root / CONFIG_NAME).exists() and project_root(out.parent.resolve()) != root:

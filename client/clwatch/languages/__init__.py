@@ -1,1 +1,32 @@
-"""How source text is read: one lexer for the C family, and one grammar for its includes."""
+"""The languages, and how their text is read. To add one, list its record here and name it in `LanguageName`."""
+
+import posixpath
+
+from clwatch.languages import opencl
+from clwatch.languages.language import Language
+
+SOURCES = (opencl.C, opencl.CPP)
+EDITABLE = (  # the nearest to the machine first
+    Language("amdgcn", "assembly", (".s",), comment=";"),
+    Language("ptx", "PTX", (".ptx",)),
+    Language("llvm", "LLVM IR", (".ll",), comment=";"),
+)
+LANGUAGES = {one.name: one for one in (*SOURCES, *EDITABLE, Language("binary", "binaries"))}
+
+SOURCE_SUFFIXES = {ending: one for one in SOURCES for ending in one.suffixes}
+EDITABLE_SUFFIXES = {ending: one for one in EDITABLE for ending in one.suffixes}
+HEADER_SUFFIXES = {ending for one in SOURCES for ending in one.header_suffixes}
+_CODE_SUFFIXES = {*SOURCE_SUFFIXES, *EDITABLE_SUFFIXES, *HEADER_SUFFIXES}
+
+
+def suffix(path: str) -> str:
+    return posixpath.splitext(path)[1].lower()
+
+
+def is_code(path: str) -> bool:
+    return suffix(path) in _CODE_SUFFIXES
+
+
+def source_language(path: str) -> Language:
+    """A file that is named as a program is OpenCL C, unless its suffix says otherwise."""
+    return SOURCE_SUFFIXES.get(suffix(path), opencl.C)

@@ -1,4 +1,4 @@
-"""Which files are programs, in what language, and for assembly and IL, for which target."""
+"""Which target a file of assembly or IL is for, and what it was copied from."""
 
 import codecs
 import posixpath
@@ -9,14 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from clwatch.config.reading import check_flags
+from clwatch.languages.chips import chip_target
+from clwatch.languages.language import Language
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Record, Table
 from clwatch.protocol.settings import TargetTable
-from clwatch.protocol.snapshot import Language
-
-SOURCES: dict[str, Language] = {".cl": "opencl", ".opencl": "opencl", ".clcpp": "clcpp"}
-ASSEMBLY: dict[str, Language] = {".s": "amdgcn", ".ptx": "ptx", ".ll": "llvm"}
-HEADERS = frozenset((".h", ".hh", ".hpp", ".clh", ".hcl", ".inc", ".inl", ".def"))
 
 ORIGIN_MARK = "clwatch-original:"
 
@@ -56,7 +53,7 @@ class Origin(Table):
         return self.with_paths(lambda path: posixpath.normpath(posixpath.join(folder, path)), joined)
 
     def comment(self, language: Language) -> bytes:
-        mark = f"{'//' if language == 'ptx' else ';'} {ORIGIN_MARK} "
+        mark = f"{language.comment} {ORIGIN_MARK} "
         return mark.encode() + msgspec.json.format(msgspec.json.encode(self), indent=0) + b"\n"
 
 
@@ -66,14 +63,6 @@ class Assembly(Record):
     origin: Origin | None
     fault: str | None = None
     """Why it cannot be built as its author meant. Completes "FILE: ..."."""
-
-
-def suffix(path: str) -> str:
-    return posixpath.splitext(path)[1].lower()
-
-
-def is_code(path: str) -> bool:
-    return (ending := suffix(path)) in SOURCES or ending in ASSEMBLY or ending in HEADERS
 
 
 def assembly(content: bytes) -> Assembly | None:
@@ -92,8 +81,3 @@ def assembly(content: bytes) -> Assembly | None:
         return Assembly((origin and origin.device) or "cpu", origin, fault)
     lost = "it names no target any more; put back its `.amdgcn_target`, `.target` or kernel's attributes"
     return Assembly("", origin, lost) if line else None
-
-
-def chip_target(chip: str, has_waves_of_64: bool) -> str:
-    """AMD's chips from gfx10 on have a second target, for the wave size that is not their default."""
-    return f"{chip}-wave64" if has_waves_of_64 and re.match(r"gfx1\d(\d\d|-)", chip) else chip

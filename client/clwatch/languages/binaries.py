@@ -3,7 +3,7 @@
 import re
 import struct
 
-from clwatch.languages import assembly, intel_chips
+from clwatch.languages import assembly, chips, intel_chips
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Record
 
@@ -81,7 +81,7 @@ def _of_elf(content: bytes) -> Binary:
         notes = bytes(sections.get(".note", b""))
         if not (chip := _AMD_CHIP.search(notes)):
             raise UsageError("an AMD code object that names no chip; clwatch reads version 4 and later")
-        return Binary("an AMD code object", assembly.chip_target(chip[1].decode(), _AMD_WAVE64 in notes))
+        return Binary("an AMD code object", chips.chip_target(chip[1].decode(), _AMD_WAVE64 in notes))
     if ".ze_info" in sections:
         return _intel(intel_chips.family_of_notes(bytes(sections.get(intel_chips.NOTES_SECTION, b""))))
     if device := sections.get(intel_chips.DEVICE_SECTION):

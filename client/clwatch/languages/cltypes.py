@@ -35,6 +35,13 @@ def builtin(name: str) -> tuple[str, int] | None:
     return (scalar, int(lanes or 1)) if scalar in SCALARS and lanes in ("", *map(str, LANES)) else None
 
 
+def builtin_bytes(name: str) -> int | None:
+    if not (known := builtin(name)):
+        return None
+    scalar, lanes = known
+    return int(SCALARS[scalar][1:]) * (4 if lanes == 3 else lanes)
+
+
 def kind(argument: Argument) -> Kind:
     if argument.access or element(argument) in IMAGES:
         return "image"

@@ -11,7 +11,7 @@ from lsprotocol import types as lsp
 from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
-from clwatch.languages.assembly import is_code
+from clwatch.languages import is_code
 from clwatch.lsp import diagnostics, lenses
 from clwatch.lsp.session import Session
 from clwatch.lsp.texts import Texts

@@ -11,7 +11,7 @@ from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.record import Record, Sha256
 from clwatch.protocol.settings import Config, Request, TargetTable
 
-Language = Literal["opencl", "clcpp", "amdgcn", "ptx", "llvm", "binary"]
+LanguageName = Literal["opencl", "clcpp", "amdgcn", "ptx", "llvm", "binary"]
 
 
 def is_waypoint(path: str) -> bool:
@@ -30,7 +30,7 @@ class Problem(Record):
 
 
 class Program(Record):
-    language: Language
+    language: LanguageName
     sources: tuple[str, ...]
     reads: tuple[str, ...]
     """The sources, and every file that their literal includes could reach."""

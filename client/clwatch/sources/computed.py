@@ -4,7 +4,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from clwatch.languages.assembly import ASSEMBLY, suffix
+from clwatch.languages import EDITABLE_SUFFIXES, suffix
 from clwatch.languages.macros import Macros
 from clwatch.sources.reach import Reach
 
@@ -63,4 +63,6 @@ class ComputedIncludes:
             if folder not in self._walked:
                 self._walked.add(folder)
                 code = self._reach.walk(folder, self._skipped, for_programs=False)
-                yield from (path for path in code if suffix(path) not in ASSEMBLY and self._reach.look(path))
+                yield from (
+                    path for path in code if suffix(path) not in EDITABLE_SUFFIXES and self._reach.look(path)
+                )

@@ -4,15 +4,10 @@ Conditions are ignored, so the answer may be too wide, but never too narrow.
 """
 
 import codecs
-import re
 
-from clwatch.languages import includes, lexer
+from clwatch.languages import includes, lexer, opencl
+from clwatch.languages.language import Language
 from clwatch.protocol.record import Record
-
-# hashcat's KERNEL_FQ counts, since kernels may be declared through a macro.
-_KERNEL = re.compile(
-    rb"kernel(?:(?<!\wkernel)|(?<=\b__kernel))[\s\\]+[A-Za-z_]|KERNEL(?:_FQ)?\b(?=[\s\\]*[A-Za-z_(])"
-)
 
 
 class Mentions(Record):
@@ -27,7 +22,7 @@ class Mentions(Record):
     """The definitions, conditions and computed includes, each as its directive and the rest of its line."""
 
 
-def mentions(content: bytes) -> Mentions:
+def mentions(content: bytes, language: Language = opencl.C) -> Mentions:
     code = lexer.without_comments(lexer.unwrapped(content.removeprefix(codecs.BOM_UTF8)))
     names: dict[str, None] = {}
     lines: dict[tuple[bytes, bytes], None] = {}
@@ -42,4 +37,6 @@ def mentions(content: bytes) -> Mentions:
             lines[directive, rest] = None
         elif directive == b"pragma" and rest == b"once":
             once = True
-    return Mentions(tuple(names), computed, bool(_KERNEL.search(code)), once, tuple(lines))
+    return Mentions(
+        tuple(names), computed, bool(language.kernel and language.kernel.search(code)), once, tuple(lines)
+    )

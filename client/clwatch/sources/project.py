@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from clwatch.config.merge import program_tables
 from clwatch.config.reading import read_config
+from clwatch.languages import SOURCE_SUFFIXES, SOURCES
 from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import sha256
@@ -165,7 +166,9 @@ class Project:
         where = ", ".join(str(self.root / path) for path in self.request.paths)
         where += f", apart from any that {CONFIG_NAME} leaves out" * bool(config.only or config.exclude)
         problems = [problem.message for problem in reach.problems]
-        return UsageError("; ".join(problems) or f"no OpenCL program (.cl, .clcpp, .opencl) is in {where}")
+        apis = " or ".join(dict.fromkeys(language.api for language in SOURCES))
+        none = f"no {apis} program ({', '.join(sorted(SOURCE_SUFFIXES))}) is in {where}"
+        return UsageError("; ".join(problems) or none)
 
     def _await_files(self, is_another_folder: bool) -> None:
         """A folder that is copied back fills file by file. What it lacks so far has not been deleted."""

@@ -12,8 +12,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.config import merge
-from clwatch.languages import assembly as languages
-from clwatch.languages.assembly import ASSEMBLY, SOURCES, Assembly, suffix
+from clwatch.languages import EDITABLE_SUFFIXES, SOURCE_SUFFIXES, is_code, source_language, suffix
+from clwatch.languages.assembly import Assembly, assembly
 from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Record, sha256
@@ -65,9 +65,9 @@ def look(files: Files, path: str, before: Seen | None) -> Seen | None:
     sha = sha256(content)
     if before and before.sha256 == sha:
         return replace(before, stamp=stamp)
-    if suffix(path) in ASSEMBLY:
-        return Seen(stamp, sha, len(content), Mentions(), languages.assembly(content))
-    said = mentions(content)
+    if suffix(path) in EDITABLE_SUFFIXES:
+        return Seen(stamp, sha, len(content), Mentions(), assembly(content))
+    said = mentions(content, source_language(path))
     seen = Seen(stamp, sha, len(content), replace(said, macro_lines=()), None, said.macro_lines)
     return seen.with_macros() if before and before.macros_matter else seen
 
@@ -108,7 +108,9 @@ class Reach:
             folder, waypoints = self._real_folder(spelt)
             place = name = self._normal(folder, last)
             # A link to a file is a file of its own to a compiler, except for `#pragma once`.
-            is_once = (seen := self.seen.get(path)) and seen.mentions.once and suffix(path) not in SOURCES
+            is_once = (
+                (seen := self.seen.get(path)) and seen.mentions.once and suffix(path) not in SOURCE_SUFFIXES
+            )
             if is_once and (target := self._files.past_links(place)):
                 name, waypoints = self._normal(folder, target), (*waypoints, place + "/")
             self._places[path] = place, name, waypoints
@@ -159,7 +161,7 @@ class Reach:
         self.folders[folder] = all(self.folders.get(prefix + name) for name in folders)
 
     def _wanted(self, prefix: str, name: str, exclude: tuple[str, ...], is_folder: bool = False) -> bool:
-        if name.startswith(".") or not (is_folder or languages.is_code(name)):
+        if name.startswith(".") or not (is_folder or is_code(name)):
             return False
         if not name.isprintable() and name != name.encode(errors="replace").decode():
             if not is_folder:

@@ -6,7 +6,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.config import merge
-from clwatch.languages.assembly import ASSEMBLY, HEADERS, ORIGIN_MARK, SOURCES, suffix
+from clwatch.languages import EDITABLE_SUFFIXES, HEADER_SUFFIXES, source_language, suffix
+from clwatch.languages.assembly import ORIGIN_MARK
 from clwatch.languages.includes import PROBE
 from clwatch.protocol import settings
 from clwatch.protocol.errors import suggest
@@ -20,13 +21,8 @@ from clwatch.sources.reach import Reach
 
 class Scan:
     def __init__(self, root: Path, request: Request, config: Config, files: Files, reach: Reach) -> None:
-        self._root, self._request, self._config, self._files, self._reach = (
-            root,
-            request,
-            config,
-            files,
-            reach,
-        )
+        self._root, self._request, self._config = root, request, config
+        self._files, self._reach = files, reach
         self._joined = {
             name: tuple(map(posixpath.normpath, table.sources))
             for name, table in config.programs.items()
@@ -45,7 +41,7 @@ class Scan:
         parts = {source for sources in self._joined.values() for source in sources}
         for name in self._selected():
             if name not in parts:
-                is_assembly = suffix(name) in ASSEMBLY
+                is_assembly = suffix(name) in EDITABLE_SUFFIXES
                 self._add(name, self._assembly(name) if is_assembly else self._source(name, request))
         self._computed.follow()
         self._check_tables()
@@ -78,7 +74,9 @@ class Scan:
 
     def _is_wanted(self, name: str) -> bool:
         only = self._config.only
-        return suffix(name) not in HEADERS and (not only or any(merge.matches(name, glob) for glob in only))
+        return suffix(name) not in HEADER_SUFFIXES and (
+            not only or any(merge.matches(name, glob) for glob in only)
+        )
 
     def _source(self, name: str, request: Request) -> Program | None:
         reach, sources = self._reach, self._joined.get(name, (name,))
@@ -93,7 +91,7 @@ class Scan:
         open_ended = any(reach.found(path).mentions.computed for path in reads.values())
         if open_ended := open_ended or any(PROBE in define for define in defines):
             self._computed.add(reads.values(), folders, defines)
-        language = SOURCES.get(suffix(sources[-1]), "opencl")
+        language = source_language(sources[-1]).name
         return Program(language, tuple(map(reach.use, sources)), tuple(reads), open_ended)
 
     def _assembly(self, name: str) -> Program | None:
@@ -105,7 +103,9 @@ class Scan:
                 name, about.fault if about and about.fault else "it names no target; use `clwatch edit`"
             )
             return None
-        edited = Program(ASSEMBLY[suffix(name)], (self._reach.use(name),), (name,), target=about.target)
+        edited = Program(
+            EDITABLE_SUFFIXES[suffix(name)].name, (self._reach.use(name),), (name,), target=about.target
+        )
         if not about.origin:
             return edited
         origin = about.origin.in_project(name, self._joined)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clwatch.languages.assembly import HEADERS, suffix
+from clwatch.languages import HEADER_SUFFIXES, suffix
 from clwatch.protocol.errors import UsageError, suggest
 from clwatch.protocol.settings import Request
 from clwatch.sources.project import Project, project_root
@@ -44,7 +44,7 @@ def select(paths: Iterable[str | os.PathLike[str]], request: Request) -> dict[Pa
     within: dict[Path, dict[str, None]] = {}
     for given in paths:
         root, path = locate(given)
-        if suffix(path) in HEADERS and os.path.isfile(given):
+        if suffix(path) in HEADER_SUFFIXES and os.path.isfile(given):
             raise UsageError(f"{given} is a header; name a file that includes it, or its folder")
         if suffix(path) in _COMPILED and os.path.isfile(given):
             raise UsageError(f"{given} is compiled already; give it to `clwatch inspect`")

@@ -1,6 +1,6 @@
 """Finds settings that match nothing, and so silently do nothing.
 
-They are warnings: a folder may be generated later, and a chip may be newer than the list here.
+They are warnings: a folder may be generated later, and a chip may be newer than our list.
 """
 
 import logging
@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from clwatch.config import merge
 from clwatch.config.reading import flag_tables, target_tables
 from clwatch.config.tables import key_path
+from clwatch.languages import chips
 from clwatch.protocol import settings
 from clwatch.protocol.errors import suggest
 from clwatch.protocol.settings import Config, Request
@@ -21,17 +22,7 @@ from clwatch.sources.files import Files
 log = logging.getLogger(__name__)
 
 _MOST = 20
-# From LLVM's lists of AMDGPU and NVPTX processors. Each family is a stem and the last digits that it has.
-_AMD = {"60": "012", "70": "012345", "80": "1235", "81": "0", "90": "024689ac", "94": "012", "95": "0"}
-_AMD |= {"101": "0123", "103": "0123456", "110": "0123", "115": "0123", "120": "01", "125": "01"}
-_NVIDIA = {"2": "01", "3": "0257", "5": "023", "6": "012", "7": "025", "8": "06789", "9": "0"}
-_NVIDIA |= {"10": "0137", "11": "0", "12": "01"}
-_CHIPS = [
-    f"{prefix}{stem}{last}"
-    for prefix, families in (("gfx", _AMD), ("sm_", _NVIDIA), ("sm", _NVIDIA))
-    for stem, lasts in families.items()
-    for last in lasts
-]
+_CHIPS = [*chips.AMD, *(f"{prefix}{number}" for prefix in ("sm_", "sm") for number in chips.NVIDIA)]
 _OF_A_CHIP = re.compile(r"gfx|sm[_\d-]")
 _VARIETY = re.compile(r"(?<=\d)[af]$|[-:].*")  # as in sm_90a, gfx1100-wave64 and the second of two cards
 _GENERIC = re.compile(r"gfx\d+(-\d)?-generic(-wave64)?")

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
-from clwatch.languages import assembly
+from clwatch.languages import is_code
 from clwatch.protocol.settings import CONFIG_NAME
 from clwatch.protocol.snapshot import Problem, Snapshot
 from clwatch.sources.hints import KINDS, Batch, Hints
@@ -186,7 +186,7 @@ class Watcher:
         folder, name = os.path.split(path)
         if name.startswith(".") or folder not in self._walked:
             return False
-        return is_folder or name == CONFIG_NAME or assembly.is_code(name)
+        return is_folder or name == CONFIG_NAME or is_code(name)
 
 
 def _lineage(folder: str) -> list[str]:

@@ -31,9 +31,9 @@ from clwatchd.net.server import Server
 from clwatchd.pipeline import served
 from clwatchd.pipeline.owner import Owner, Owners
 from clwatchd.pipeline.project import ActiveProject
+from clwatchd.startup import Bounds
 from clwatchd.store import owners
 from clwatchd.store.origins import Origins
-from clwatchd.worker.confine import Bounds
 
 log = logging.getLogger(__name__)
 

@@ -4,12 +4,15 @@ import asyncio
 import subprocess
 import sys
 import time
+from itertools import product
 from typing import Protocol
 
 from msgspec.structs import replace
 
+from clwatch.languages import LANGUAGES
 from clwatch.protocol.errors import UnavailableError, UsageError, suggest
 from clwatch.protocol.record import Record, digest
+from clwatch.protocol.snapshot import LanguageName
 from clwatch.protocol.target import GROUPS, Target
 from clwatch.system.variables import encoded_driver_variables
 from clwatchd import running_code
@@ -17,9 +20,8 @@ from clwatchd.dispatch.pool import Pool, PoolKey
 from clwatchd.dispatch.process import GaveUp, WorkerError
 from clwatchd.jobs import Ready
 from clwatchd.store.owners import LOCAL
-from clwatchd.toolchains import embedded
-from clwatchd.toolchains.toolchain import Toolchain
-from clwatchd.worker import backends
+from clwatchd.toolchains import backends, embedded
+from clwatchd.toolchains.toolchain import Backend, Toolchain
 
 _ASK_AGAIN_SECONDS = 5
 _NO_GPU = "run `clwatch doctor`, or compile for an absent chip, as with `-t gfx1100`"
@@ -57,43 +59,50 @@ class Catalog:
         self._fetch_again_at = 0.0
         self.activity = ""
 
-    async def resolve(self, name: str) -> list[Offer]:
+    async def resolve(self, name: str, languages: tuple[LanguageName, ...]) -> list[Offer]:
         """Raises UsageError for a name that is no target, and UnavailableError for one that cannot be had."""
         name = name.strip().lower()
-        family = next((one for one in backends.OFFLINE if backends.backend(one).claims(name)), backends.LIVE)
-        if found := await self._find(family, name) or await self._find(family, name, again=True):
-            return found
-        helps = backends.backend(family).EMBEDDED and (family != backends.LIVE or name in ("devices", "cpu"))
-        if helps and not embedded.installed():
-            await self._fetch(name)
-            if found := await self._find(family, name):
+        serving = backends.serving(name, languages)
+        for again, backend in product((False, True), serving):
+            if found := await self._find(backend, name, again):
                 return found
-        raise await self._explain(family, name)
+        for backend in serving:
+            # The embedded toolchain's only live device is the CPU.
+            if (
+                backend.embedded
+                and (backend.claims or name in ("devices", "cpu"))
+                and not embedded.installed()
+            ):
+                await self._fetch(name)
+                if found := await self._find(backend, name, again=False):
+                    return found
+        raise await self._explain(serving[0], name)
 
     async def everything(self) -> tuple[list[Offer], list[str]]:
-        families = (backends.LIVE, *backends.OFFLINE)
-        found = await asyncio.gather(*(self._offers(family, again=True) for family in families))
+        every = backends.BACKENDS.values()
+        found = await asyncio.gather(*(self._offers(backend, again=True) for backend in every))
         gaps = list(self._gaps.values())
-        for family, offers in zip(families, found, strict=True):
+        for backend, offers in zip(every, found, strict=True):
             if not offers:
-                gaps.append(f"no {family} target is available: install {backends.backend(family).INSTALL}")
+                gaps.append(f"no {backend.name} target is available: install {backend.install}")
         return [offer for offers in found for offer in offers], gaps
 
     def known_devices(self) -> list[Offer]:
-        return self._merged(self._located.get(backends.LIVE, (0, []))[1])
+        located = (self._located.get(backend.name, (0, []))[1] for backend in backends.LIVE)
+        return [offer for toolchains in located for offer in self._merged(toolchains)]
 
-    async def _find(self, family: str, name: str, again: bool = False) -> list[Offer]:
-        offers = await self._offers(family, again)
+    async def _find(self, backend: Backend, name: str, again: bool) -> list[Offer]:
+        offers = await self._offers(backend, again)
         if name in GROUPS:
             return [offer for offer in offers if offer.target.kind in GROUPS[name]]
         return [offer for offer in offers if name in (offer.name, *offer.target.aliases)][:1]
 
-    async def _offers(self, family: str, again: bool) -> list[Offer]:
+    async def _offers(self, backend: Backend, again: bool) -> list[Offer]:
         """With `again`, notices what has been installed or mended since the last look."""
-        when, toolchains = self._located.get(family, (None, []))
+        when, toolchains = self._located.get(backend.name, (None, []))
         if when is None or (again and time.monotonic() - when > _ASK_AGAIN_SECONDS):
-            toolchains = await asyncio.to_thread(backends.backend(family).locate)
-            self._located[family] = (time.monotonic(), toolchains)
+            toolchains = await asyncio.to_thread(backend.locate)
+            self._located[backend.name] = (time.monotonic(), toolchains)
             for one in toolchains:
                 if one not in self._probes or (self._probes[one].done() and not self._targets.get(one)):
                     self._probes[one] = asyncio.create_task(self._probe(one))
@@ -133,19 +142,20 @@ class Catalog:
             self._observer.replan()
         return ready
 
-    async def _explain(self, family: str, name: str) -> UsageError | UnavailableError:
-        backend = backends.backend(family)
-        gaps = "".join(f"; {gap}" for one, gap in self._gaps.items() if one.backend == family)
+    async def _explain(self, backend: Backend, name: str) -> UsageError | UnavailableError:
+        gaps = "".join(f"; {gap}" for one, gap in self._gaps.items() if one.backend == backend.name)
         if name in (*GROUPS, "cpu"):
             kind = {"devices": "", "gpu": "GPU ", "cpu": "CPU "}[name]
-            remedy = _NO_GPU if name == "gpu" else f"install {backend.INSTALL}"
-            return UnavailableError(f"no OpenCL {kind}device was found{gaps}; {remedy}")
-        offers = await self._offers(family, again=False)
-        if family == backends.LIVE:
+            remedy = _NO_GPU if name == "gpu" else f"install {backend.install}"
+            return UnavailableError(
+                f"no {LANGUAGES[backend.languages[0]].api} {kind}device was found{gaps}; {remedy}"
+            )
+        offers = await self._offers(backend, again=False)
+        if not backend.claims:
             offers, _ = await self.everything()
         elif not offers:
             return UnavailableError(
-                f"the target {name} needs a toolchain{gaps}; install {backend.INSTALL}{_PATH_HINT}"
+                f"the target {name} needs a toolchain{gaps}; install {backend.install}{_PATH_HINT}"
             )
         known = [label for offer in offers for label in (offer.name, *offer.target.aliases)]
         hint = suggest(name, [*GROUPS, *known]) or "; `clwatch targets` lists them"

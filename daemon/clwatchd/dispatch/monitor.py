@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from clwatch.protocol import limits
+from clwatchd.dispatch import usage
 from clwatchd.dispatch.process import Worker
-from clwatchd.worker.confine import usage
 
 _PERIOD_SECONDS = 0.5
 _LONGEST_PERIOD_SECONDS = 5

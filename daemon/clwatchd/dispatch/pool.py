@@ -12,9 +12,9 @@ from clwatch.protocol.record import Record
 from clwatchd.dispatch.monitor import Monitor
 from clwatchd.dispatch.process import Worker
 from clwatchd.jobs import Ready
+from clwatchd.startup import Bounds
 from clwatchd.store.owners import LOCAL
 from clwatchd.toolchains.toolchain import Toolchain
-from clwatchd.worker.confine import Bounds
 
 WARM = 2  # one for the save in hand, and a spare for when that one is superseded and killed
 _IDLE_SECONDS = 600

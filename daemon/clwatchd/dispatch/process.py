@@ -15,10 +15,10 @@ from typing import TypeVar
 import msgspec
 
 from clwatch.protocol import limits
+from clwatchd.dispatch import usage
 from clwatchd.jobs import Failed, Order, Ready, Reply
+from clwatchd.startup import Bounds, Startup, command, inherited_variables, lifeline
 from clwatchd.toolchains.toolchain import Toolchain
-from clwatchd.worker import main
-from clwatchd.worker.confine import Bounds, environment, resources, usage
 
 T = TypeVar("T", bound=Reply)
 
@@ -77,19 +77,19 @@ class Worker:
         ours, theirs = socket.socketpair()
         with theirs:
             self._reader, self._writer = await asyncio.open_connection(sock=ours, limit=limits.MIB)
-            startup = main.Startup(self.toolchain, self._scratch, theirs.fileno(), os.getpid(), self.bounds)
+            startup = Startup(self.toolchain, self._scratch, theirs.fileno(), os.getpid(), self.bounds)
             self._process = await asyncio.create_subprocess_exec(
-                *main.command(startup),
+                *command(startup),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
-                env=environment.inherited(),
+                env=inherited_variables(),
             )
         self.subject = usage.Subject(self._process.pid, self._scratch, self.bounds.memory_mib)
         with contextlib.suppress(ProcessLookupError):
-            self._lifeline = resources.lifeline(self._process.pid)
+            self._lifeline = lifeline(self._process.pid)
         self._listening = asyncio.create_task(self._keep_last_words(self._process))
         self.ready = await self.receive(Ready, _START_SECONDS)
 
@@ -154,8 +154,8 @@ class Worker:
         return self._process.returncode if self._process else None
 
     def _out_of_memory(self, words: str) -> GaveUp | None:
-        lacking = resources.OUT_OF_MEMORY.search(words)
-        return GaveUp(resources.out_of_memory(self.bounds.memory_mib)) if lacking else None
+        lacking = usage.OUT_OF_MEMORY.search(words)
+        return GaveUp(usage.out_of_memory(self.bounds.memory_mib)) if lacking else None
 
     async def _cause_of_death(self) -> Died:
         code = await self._exit_code()

@@ -7,7 +7,7 @@ from clwatchd.dispatch.catalog import Catalog, Observer
 from clwatchd.dispatch.device_health import DeviceHealth
 from clwatchd.dispatch.pool import Pool
 from clwatchd.dispatch.scheduler import Scheduler
-from clwatchd.worker.confine import Bounds
+from clwatchd.startup import Bounds
 
 
 class Services:

@@ -15,6 +15,7 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
+from clwatch.languages import LANGUAGES
 from clwatch.protocol.checkup import Check
 from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.record import Record, sha256
@@ -26,14 +27,12 @@ from clwatchd.dispatch.services import Services
 from clwatchd.doctor import driver_checks
 from clwatchd.jobs import BuildJob, Built, Ready, Recipe, Tree
 from clwatchd.store.owners import LOCAL
-from clwatchd.toolchains import embedded
+from clwatchd.toolchains import embedded, opencl
+from clwatchd.toolchains.backends import BACKENDS
 from clwatchd.toolchains.toolchain import Toolchain
-from clwatchd.worker import backends
-from clwatchd.worker.backends.opencl import icd
 
 log = logging.getLogger(__name__)
 
-_KERNEL = b"kernel void test(global float *x) { x[get_global_id(0)] = sqrt(x[0]); }\n"
 _BUILD_SECONDS = 60
 _FETCH = "`clwatchd toolchain install`"
 _ADVICE = re.compile(r"(?i)[;,.] (?=(?:re)?install )")  # how a back end's own message goes on to the remedy
@@ -42,22 +41,21 @@ _ADVICE = re.compile(r"(?i)[;,.] (?=(?:re)?install )")  # how a back end's own m
 Trouble = WorkerError | OSError
 
 
-class _Visit(Record):
+class _Finding(Record):
     checks: list[Check]
     ready: Ready | None = None
     """None if it did not load."""
 
 
 async def examine(services: Services, host: str, owner: str) -> tuple[Check, ...]:
-    families = (backends.LIVE, *backends.OFFLINE)
     doctor = _Doctor(services, owner)
-    visits = await asyncio.gather(*(_whatever(family, doctor.family(family)) for family in families))
-    loaded = [visit.ready for found in visits for visit in found if visit.ready]
+    findings = await asyncio.gather(*(_guarded(name, doctor.backend(name)) for name in BACKENDS))
+    loaded = [finding.ready for found in findings for finding in found if finding.ready]
     detail = f"release {RELEASE} on Python {platform.python_version()}, as {host}"
     return (
         Check("daemon", "clwatchd", "ok", detail),
         *([_confinement(loaded)] if loaded else []),
-        *(check for found in visits for visit in found for check in visit.checks),
+        *(check for found in findings for finding in found for check in finding.checks),
         _embedded(),
     )
 
@@ -67,21 +65,21 @@ class _Doctor:
         self._started = time.monotonic()
         self._services, self._ticket = services, services.scheduler.ticket(owner)
 
-    async def family(self, name: str) -> list[_Visit]:
-        backend = backends.backend(name)
+    async def backend(self, name: str) -> list[_Finding]:
+        backend = BACKENDS[name]
         toolchains = await asyncio.to_thread(backend.locate)
-        if name == backends.LIVE:
+        if backend is opencl.BACKEND:
             return await self._drivers(toolchains)
         if not toolchains:
-            check = Check("toolchain", name, "absent", "not installed", remedy=f"install {backend.INSTALL}")
-            return [_Visit([check])]
+            check = Check("toolchain", name, "absent", "not installed", remedy=f"install {backend.install}")
+            return [_Finding([check])]
         return await asyncio.gather(*(self._toolchain(one) for one in toolchains))
 
-    async def _drivers(self, toolchains: list[Toolchain]) -> list[_Visit]:
-        entries = await asyncio.to_thread(icd.entries)
+    async def _drivers(self, toolchains: list[Toolchain]) -> list[_Finding]:
+        entries = await asyncio.to_thread(opencl.entries)
         present = [one for one in toolchains if os.path.isfile(one.location)]  # the entries tell of the rest
-        visits = await asyncio.gather(*(self._driver(one, entries) for one in present))
-        targets = [target for visit in visits if visit.ready for target in visit.ready.targets]
+        findings = await asyncio.gather(*(self._driver(one, entries) for one in present))
+        targets = [target for finding in findings if finding.ready for target in finding.ready.targets]
         system = [one.location for one in present if one.origin == "system"]
         checks = [
             *driver_checks.of_entries(entries),
@@ -90,9 +88,9 @@ class _Doctor:
         ]
         if not any(target.kind == "cpu" for target in targets) and not embedded.installed():
             checks.append(Check("device", "cpu", "absent", "no driver offers the CPU", remedy=_FETCH))
-        return [*visits, _Visit(checks)]
+        return [*findings, _Finding(checks)]
 
-    async def _driver(self, one: Toolchain, entries: list[icd.Entry]) -> _Visit:
+    async def _driver(self, one: Toolchain, entries: list[opencl.IcdEntry]) -> _Finding:
         origins = [entry.origin for entry in entries if entry.library == one.location]
         name = os.path.basename(one.location).partition(".")[0]
         remedy = _reinstalling(one) + "".join(
@@ -102,7 +100,7 @@ class _Doctor:
         ready, trials = await self._try(one)
         if not isinstance(ready, Ready):
             detail = _ADVICE.split(_reason("loading it", ready))[0]
-            return _Visit([replace(driver, state="broken", detail=detail, remedy=remedy)])
+            return _Finding([replace(driver, state="broken", detail=detail, remedy=remedy)])
         named = "".join(f"; named by {origin}" for origin in origins[:1])
         count = {0: "loads, and finds no device", 1: "1 device"}.get(len(trials), f"{len(trials)} devices")
         checks = [replace(driver, detail=count + named, version=next((t.compiler for t in trials), None))]
@@ -113,20 +111,20 @@ class _Doctor:
                 cure = "see `dmesg`; the daemon takes the device back once it answers"
                 device = replace(device, state="broken", detail=f"set aside: {reason}", remedy=cure)
             checks.append(device)
-        return _Visit(checks, ready)
+        return _Finding(checks, ready)
 
-    async def _toolchain(self, one: Toolchain) -> _Visit:
+    async def _toolchain(self, one: Toolchain) -> _Finding:
         check = Check("toolchain", one.backend, "ok", "", origin=one.origin, location=one.location)
-        install = f"install {backends.backend(one.backend).INSTALL}"
+        install = f"install {BACKENDS[one.backend].install}"
         remedy = install if one.origin == "system" else _reinstalling(one)
         ready, trials = await self._try(one)
         if not isinstance(ready, Ready):
-            return _Visit([_troubled(check, _reason("loading it", ready), ready, remedy)])
+            return _Finding([_troubled(check, _reason("loading it", ready), ready, remedy)])
         for target, built in trials.items():
             count = f"{len(ready.targets)} target{'s' * (len(ready.targets) > 1)}"
             check = replace(check, detail=count, version=target.compiler)
             check = _judged(check, built, f"builds a test kernel for {target.name}", remedy)
-        return _Visit([check], ready)
+        return _Finding([check], ready)
 
     async def _try(self, one: Toolchain) -> tuple[Ready | Trouble, dict[Target, Built | Trouble]]:
         """Builds on every device, or for one offline target."""
@@ -160,8 +158,10 @@ class _Doctor:
 
 
 async def _build(worker: Worker, target: Target) -> Built | Trouble:
-    tree = Tree("/doctor", {"test.cl": sha256(_KERNEL)}, {sha256(_KERNEL): _KERNEL})
-    worker.send(BuildJob(Recipe(target, "opencl", ("test.cl",), {}, (), ()), tree))
+    language = LANGUAGES[BACKENDS[worker.toolchain.backend].languages[0]]
+    name, blob = f"test{language.suffixes[0]}", sha256(language.sample)
+    tree = Tree("/doctor", {name: blob}, {blob: language.sample})
+    worker.send(BuildJob(Recipe(target, language.name, (name,), {}, (), ()), tree))
     try:
         while (built := await worker.receive(Built, _BUILD_SECONDS)).status == "partial":
             pass
@@ -227,11 +227,11 @@ def _reason(subject: str, trouble: Trouble) -> str:
     return f"{subject} failed: {trouble}" if isinstance(trouble, OSError) else f"{subject} {trouble}"
 
 
-async def _whatever(family: str, visits: Awaitable[list[_Visit]]) -> list[_Visit]:
+async def _guarded(backend: str, findings: Awaitable[list[_Finding]]) -> list[_Finding]:
     try:
-        return await visits
-    # A fault of ours must not hide the other families, or leave the client waiting.
+        return await findings
+    # A fault of ours must not hide the other back ends, or leave the client waiting.
     except Exception as error:
         if not isinstance(error, ClwatchError | OSError):
-            log.exception("examining %s", family)
-        return [_Visit([Check("toolchain", family, "broken", f"cannot be examined: {error!r}")])]
+            log.exception("examining %s", backend)
+        return [_Finding([Check("toolchain", backend, "broken", f"cannot be examined: {error!r}")])]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from clwatch.protocol.checkup import Check
 from clwatch.protocol.record import Record
-from clwatchd.worker.backends.opencl import icd
+from clwatchd.toolchains import opencl
 
 _VARIABLES = ("OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")
 _FOLDERS = ("opt/rocm/lib", "usr/lib", "usr/lib64", "usr/lib/*-linux-gnu")
@@ -49,8 +49,8 @@ def dropping(origin: str) -> str:
     return f"`sudo rm {shlex.quote(origin)}`" if origin.endswith(".icd") else f"take it out of {origin}"
 
 
-def of_entries(entries: list[icd.Entry]) -> Iterator[Check]:
-    first: dict[str, icd.Entry] = {}
+def of_entries(entries: list[opencl.IcdEntry]) -> Iterator[Check]:
+    first: dict[str, opencl.IcdEntry] = {}
     for entry in entries:
         drop = dropping(entry.origin)
         if not entry.name:
@@ -64,9 +64,8 @@ def of_entries(entries: list[icd.Entry]) -> Iterator[Check]:
             detail = (
                 f"names the same library as {earlier.origin}, so other programs may see its devices twice"
             )
-            spare = (
-                drop if earlier.origin.endswith(".icd") else dropping(earlier.origin)
-            )  # not a package's file
+            # A variable is mended rather than a package's file.
+            spare = drop if earlier.origin.endswith(".icd") else dropping(earlier.origin)
             yield Check("driver", entry.origin, "warning", detail, location=entry.library, remedy=spare)
     for variable in _VARIABLES:
         if (value := os.environ.get(variable)) and not os.path.exists(value) and not entries:
@@ -74,7 +73,7 @@ def of_entries(entries: list[icd.Entry]) -> Iterator[Check]:
             yield Check("driver", variable, "broken", detail, remedy=f"`unset {variable}`")
 
 
-def of_unlisted(entries: list[icd.Entry], found: list[str], root: Path = Path("/")) -> Iterator[Check]:
+def of_unlisted(entries: list[opencl.IcdEntry], found: list[str], root: Path = Path("/")) -> Iterator[Check]:
     """Drivers that are installed and that no entry names. clwatch has `found` those without one."""
     if any(map(os.environ.get, _VARIABLES)):
         return  # the user has chosen the drivers
@@ -87,8 +86,8 @@ def of_unlisted(entries: list[icd.Entry], found: list[str], root: Path = Path("/
             # The real file of NVIDIA's carries the driver's release, and goes with the next upgrade.
             line = shlex.quote(f"{stem}.so.1" if library in found else path)
             who = "other programs do not find it" if library in found else "no program finds it"
-            file = f"{icd.VENDORS}/{stem.removeprefix('lib')}.icd"
-            remedy = f"`sudo mkdir -p {icd.VENDORS} && echo {line} | sudo tee {file}`"
+            file = f"{opencl.VENDORS}/{stem.removeprefix('lib')}.icd"
+            remedy = f"`sudo mkdir -p {opencl.VENDORS} && echo {line} | sudo tee {file}`"
             yield Check(
                 "driver", stem, "warning", f"no .icd file names it, so {who}", location=path, remedy=remedy
             )

@@ -16,13 +16,12 @@ from clwatchd.dispatch.pool import WARM, Pool, PoolKey
 from clwatchd.dispatch.process import Died, GaveUp, Silent, Worker, WorkerError
 from clwatchd.dispatch.scheduler import BACKGROUND, Scheduler, Terms, Ticket
 from clwatchd.evaluate.incremental import IncrementalState, IncrementalStates
-from clwatchd.jobs import BuildJob, Built, Ready, Tree, Warm
+from clwatchd.jobs import NOT_CACHED, BuildJob, Built, Ready, Tree, Warm
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.cache import StoredBuild
 from clwatchd.store.inputs import Inputs
 from clwatchd.store.store import Store
 from clwatchd.toolchains.toolchain import Toolchain
-from clwatchd.worker.backends.crashes import NOT_CACHED
 
 Supply = Callable[[Iterable[str]], Awaitable[None]]
 """Brings those of the blobs that the store lacks into it, as far as their source still has them."""

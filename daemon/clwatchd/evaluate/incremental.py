@@ -6,6 +6,7 @@ from collections import OrderedDict
 
 from msgspec.structs import replace
 
+from clwatch.languages import LANGUAGES
 from clwatch.protocol.record import Record, digest
 from clwatchd.dispatch.process import Worker
 from clwatchd.jobs import BuildJob, Built, LastBuild
@@ -71,7 +72,7 @@ class IncrementalState:
     def follow(self, inputs: Inputs, result: StoredBuild, save: int) -> None:
         """A later save's edit is measured against this result, be it new or from the cache."""
         self.built = True
-        if result.status != "ok" or inputs.recipe.language not in ("opencl", "clcpp"):
+        if result.status != "ok" or not LANGUAGES[inputs.recipe.language].is_source:
             return
         sizes = {name: kernel.instructions or 0 for name, kernel in result.kernels.items()}
         good = _Good(save, {}, LastBuild({}, {}))

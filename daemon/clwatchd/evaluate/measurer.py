@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from clwatch.config.cases import cases
+from clwatch.languages import LANGUAGES
 from clwatch.protocol.errors import ClwatchError, UnavailableError
 from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record
@@ -236,7 +237,7 @@ def _order(job: Runnable, others: Comparands, blobs: Blobs, worker: Worker) -> R
 
 
 def _is_source(build: Runnable) -> bool:
-    return build.inputs.recipe.language in ("opencl", "clcpp")
+    return LANGUAGES[build.inputs.recipe.language].is_source
 
 
 def _fate(run: _Run, error: WorkerError) -> Measured:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from clwatch.config.cases import Case, MisfitError, Names, cases, names_of, positive, shape
-from clwatch.languages import cltypes
+from clwatch.languages import LANGUAGES, cltypes
 from clwatch.protocol import analysis
 from clwatch.protocol.analysis import Curve, Occupancy
 from clwatch.protocol.errors import ClwatchError
@@ -23,7 +23,6 @@ from clwatchd.jobs import Recipe
 from clwatchd.occupancy.model import curve, occupancy
 from clwatchd.store.blobs import Blobs
 from clwatchd.store.cache import StoredBuild
-from clwatchd.worker.analysis.typedefs import builtin_bytes
 
 
 class _Use(Record):
@@ -56,7 +55,7 @@ def as_launched(
         kernel = kernels.get(name)
         if not (kernel and kernel.occupancy and kernel.processor):
             continue
-        if original and name in original and recipe.language not in ("opencl", "clcpp"):
+        if original and name in original and not LANGUAGES[recipe.language].is_source:
             kernel = _described(kernel, original[name])
         if worst := _lowest([one for use in uses if (one := _launched(kernel, use, launches))]):
             found = worst.occupancy
@@ -128,7 +127,7 @@ def _axes(name: str, size: tuple[int, ...] | None) -> dict[str, int]:
 def _local_bytes(kernel: Kernel, argument: Argument, value: object, names: Names) -> int | None:
     if not isinstance(value, Data) or value.count is None:
         return None
-    element = builtin_bytes(value.type or cltypes.element(argument))
+    element = cltypes.builtin_bytes(value.type or cltypes.element(argument))
     if not element and value.type in (None, cltypes.element(argument)):
         element = (kernel.local_element_bytes or {}).get(argument.name)
     count = _size([value.count], names)

@@ -10,8 +10,7 @@ from clwatch.protocol.errors import UsageError
 from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Slot
-from clwatch.protocol.snapshot import Original, Snapshot
-from clwatch.protocol.target import Target
+from clwatch.protocol.snapshot import LanguageName, Original, Program, Snapshot
 from clwatchd.dispatch.catalog import Offer
 from clwatchd.evaluate.evaluator import Workload
 from clwatchd.jobs import Recipe
@@ -41,13 +40,9 @@ def wanted_targets(snapshot: Snapshot, program: str) -> tuple[str, ...]:
     return merge.target_names(snapshot.config, snapshot.request, tables)
 
 
-def loads_on(written_for: str, device: Target) -> bool:
-    """Whether a live device can load what was written for an offline target. Any NVIDIA GPU tries PTX."""
-    if written_for.startswith("sm_"):
-        return device.live and device.vendor == "nvidia"
-    return (
-        device.live and device.vendor == "amd" and written_for.removesuffix("-wave64") in device.description
-    )
+def languages(program: Program) -> tuple[LanguageName, ...]:
+    """An edited program's back end builds its original too."""
+    return (program.language, program.original.program.language) if program.original else (program.language,)
 
 
 def jobs(snapshot: Snapshot, name: str, offer: Offer, *, may_run: bool) -> list[Job]:

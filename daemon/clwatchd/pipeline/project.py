@@ -11,7 +11,7 @@ from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
 from clwatch.protocol.messages import ProjectState
 from clwatch.protocol.report import Report, Slot
 from clwatch.protocol.settings import Timeouts
-from clwatch.protocol.snapshot import Problem, Snapshot
+from clwatch.protocol.snapshot import LanguageName, Problem, Snapshot
 from clwatchd.config import DaemonConfig
 from clwatchd.dispatch.catalog import Catalog, Offer
 from clwatchd.evaluate.evaluator import Evaluator
@@ -20,6 +20,7 @@ from clwatchd.pipeline.previous import Admits, Previous
 from clwatchd.pipeline.save import Save
 from clwatchd.pipeline.slots import Variants
 from clwatchd.store.store import Store
+from clwatchd.toolchains import backends
 from clwatchd.toolchains.toolchain import Toolchain
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class ActiveProject:
         """By program, then by target."""
         self._jobs = 0
         self._pending: set[Slot] = set()
-        self._offers: dict[str, list[Offer] | Problem] = {}
+        self._offers: dict[tuple[str, tuple[LanguageName, ...]], list[Offer] | Problem] = {}
         self._faults: dict[str, list[Problem]] = {}
         self._retry: asyncio.TimerHandle | None = None
 
@@ -151,7 +152,7 @@ class ActiveProject:
         save = self._save(snapshot)
         affected = _affected(before, snapshot) | dict.fromkeys(self._faults.keys() & snapshot.programs.keys())
         self._faults.clear()
-        self._offers = {name: found for name, found in self._offers.items() if not isinstance(found, Problem)}
+        self._offers = {key: found for key, found in self._offers.items() if not isinstance(found, Problem)}
         if not before or before.programs is not snapshot.programs:
             for program in self._programs.keys() - snapshot.programs.keys():
                 self._assign(program, {}, save)
@@ -189,11 +190,12 @@ class ActiveProject:
 
     async def _offers_for(self, snapshot: Snapshot, program: str) -> list[Offer]:
         """Offline targets first, as they answer soonest."""
-        found = [await self._resolve(name) for name in plan.wanted_targets(snapshot, program)]
+        languages = plan.languages(snapshot.programs[program])
+        found = [await self._resolve(name, languages) for name in plan.wanted_targets(snapshot, program)]
         if written_for := snapshot.programs[program].target:
             asked = (offer for offers in found if not isinstance(offers, Problem) for offer in offers)
-            devices = [offer for offer in asked if plan.loads_on(written_for, offer.target)]
-            own = await self._resolve(written_for)
+            devices = [offer for offer in asked if backends.loads_on(written_for, offer.target)]
+            own = await self._resolve(written_for, languages)
             found = [devices] if devices and isinstance(own, Problem) else [own, devices]
         if faults := [problem for problem in found if isinstance(problem, Problem)]:
             self._faults[program] = faults
@@ -202,14 +204,14 @@ class ActiveProject:
         }
         return sorted(usable.values(), key=lambda offer: offer.target.live)
 
-    async def _resolve(self, name: str) -> list[Offer] | Problem:
-        found = self._offers.get(name)
+    async def _resolve(self, name: str, languages: tuple[LanguageName, ...]) -> list[Offer] | Problem:
+        found = self._offers.get((name, languages))
         if found is None:
             try:
-                found = await self._catalog.resolve(name)
+                found = await self._catalog.resolve(name, languages)
             except (ClwatchError, OSError) as error:
                 found = Problem.of(error if isinstance(error, ClwatchError) else UnavailableError(error))
-            self._offers[name] = found
+            self._offers[name, languages] = found
         return found
 
     def _slots_of(self, program: str) -> list[Slot]:

@@ -7,6 +7,7 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
+from clwatch.languages import LANGUAGES
 from clwatch.protocol import limits
 from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.record import Record
@@ -131,7 +132,7 @@ async def _rebuilt(job: Job, save: Save, name: str, work: Workload) -> reports.A
     try:
         build = await save.evaluator.build(work, save.terms)
     except ClwatchError as error:
-        if isinstance(error, Lacking) or job.work.inputs.recipe.language in ("opencl", "clcpp"):
+        if isinstance(error, Lacking) or LANGUAGES[job.work.inputs.recipe.language].is_source:
             raise
         # Edited PTX assembles on a machine that lacks the front end for its original.
         build = failure(work.inputs, str(error))

@@ -1,17 +1,57 @@
-"""One compiler or driver of this machine."""
+"""What a back end declares, and what it finds on this machine."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from clwatch.protocol.record import Record
+from clwatch.protocol.snapshot import LanguageName
+from clwatch.protocol.target import Target
+
+
+class DeviceAccess(Record):
+    """What confinement must leave to a driver for it to reach its devices. Paths may be globs."""
+
+    files: tuple[str, ...] = ()
+    """To read and write."""
+    facts: tuple[str, ...] = ()
+    """To read."""
+    listed: tuple[str, ...] = ()
+    """Folders to list."""
+    ioctl_types: tuple[int, ...] = ()
+    """The second byte of a request, which names its driver."""
+    listens: bool = False
+    """Whether it needs a socket to listen on. It can neither accept nor connect."""
+    made_on_demand: tuple[str, ...] = ()
+    """Device files that a setuid program makes on first use, which a confined process cannot run."""
+    makers: tuple[tuple[str, ...], ...] = ()
+    """The commands that make those."""
 
 
 class Toolchain(Record):
     """One installed compiler or driver, found without loading it. Each gets its own workers."""
 
     backend: str
-    """The module under `clwatchd.worker.backends` that drives it."""
     location: str
     """Its library or program."""
     origin: Literal["system", "embedded"]
     readable: tuple[str, ...] = ()
     """What a confined worker must read for it, beyond the system's folders and the embedded toolchain."""
+    devices: DeviceAccess = DeviceAccess()
+
+
+class Backend(Record):
+    name: str
+    compiler: str
+    """`module:name` under `clwatchd.worker.backends`. A worker calls it with a toolchain and its scratch folder."""
+    languages: tuple[LanguageName, ...]
+    """A source language first."""
+    locate: Callable[[], list[Toolchain]]
+    """The host's toolchains first, then the embedded one."""
+    install: str
+    """What to install when `locate` finds nothing that has a target that was asked for."""
+    claims: Callable[[str], object] | None = None
+    """Whether an offline target's name is of its family. None for a back end of live devices."""
+    embedded: bool = False
+    """Whether fetching the embedded toolchain can give it more targets."""
+    loads_on: Callable[[str, Target], bool] = lambda written_for, device: False
+    """Whether a live device can load what was written for one of its offline targets."""

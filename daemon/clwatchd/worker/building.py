@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from clwatch.languages import LANGUAGES
 from clwatch.languages.includes import PROBE
 from clwatch.languages.lexer import spliced
 from clwatch.protocol import limits
@@ -67,7 +68,7 @@ def _early_builds(
         return
     texts = {name: prepared(name, stage.content(name)) for name in names}
     before = {name: prepared(name, content) for name, content in last.contents.items()}
-    if not (fewer := narrowed(texts, before, last.instructions)):
+    if not (fewer := narrowed(texts, before, last.instructions, LANGUAGES[unit.language])):
         return
     with stage.swapped(job.recipe, fewer) as text:
         for found in compiler.build(replace(unit, text=text)):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import pkgutil
 import signal
 import sys
 import traceback
@@ -13,30 +14,16 @@ import msgspec
 import platformdirs
 
 from clwatch.protocol.errors import ClwatchError
-from clwatch.protocol.record import Record
-from clwatchd.jobs import BuildJob, Built, Failed, Order, Probe, Ready, Reply, RunJob, Warm
-from clwatchd.toolchains.toolchain import Toolchain
+from clwatchd.jobs import NOT_CACHED, BuildJob, Built, Failed, Order, Probe, Ready, Reply, RunJob, Warm
+from clwatchd.startup import Startup
+from clwatchd.toolchains.backends import BACKENDS
 from clwatchd.worker import building
-from clwatchd.worker.backends import backend, crashes
-from clwatchd.worker.confine import Bounds, confine, resources, syscalls
+from clwatchd.worker.backends import crashes
+from clwatchd.worker.backends.interface import Compiler
+from clwatchd.worker.confine import confine, resources, syscalls
 from clwatchd.worker.staging import Stage
 
 _PR_SET_PDEATHSIG = 1
-
-
-class Startup(Record):
-    """The one argument of a worker, as JSON."""
-
-    toolchain: Toolchain
-    scratch: str
-    pipe: int
-    parent: int
-    bounds: Bounds = Bounds()
-
-
-def command(startup: Startup) -> list[str]:
-    # -P: the daemon's current folder may hold anything, and must not be searched for modules.
-    return [sys.executable, "-P", "-m", "clwatchd.worker.main", msgspec.json.encode(startup).decode()]
 
 
 def main(startup: Startup) -> None:
@@ -58,7 +45,10 @@ def _serve(startup: Startup, pipe: Connection) -> Iterator[Reply]:
     try:
         unconfined = confine(startup.toolchain, scratch, startup.bounds)
         os.environ.update(HOME=startup.scratch, TMPDIR=startup.scratch, XDG_CACHE_HOME=startup.scratch)
-        compiler = backend(startup.toolchain.backend).load(startup.toolchain, scratch)
+        load = pkgutil.resolve_name(
+            f"clwatchd.worker.backends.{BACKENDS[startup.toolchain.backend].compiler}"
+        )
+        compiler: Compiler = load(startup.toolchain, scratch)
         ready = Ready(tuple(compiler.targets()), unconfined)
         yield ready
         stage = Stage(scratch)
@@ -106,7 +96,7 @@ def _checked(built: Built, scratch: Path) -> Built:
     if not (reasons := crashes.taken()):
         return built
     why = f"{reasons[0]}, so this result is not cached"
-    return msgspec.structs.replace(built, missing=built.missing | {crashes.NOT_CACHED: why})
+    return msgspec.structs.replace(built, missing=built.missing | {NOT_CACHED: why})
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from clwatch.languages import includes, lexer
+from clwatch.languages import LANGUAGES, includes, lexer
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.snapshot import is_waypoint
 from clwatchd.jobs import Recipe, Tree
@@ -62,12 +62,11 @@ class Stage:
         for link, folder in zip(links, recipe.include_dirs, strict=True):
             if os.path.isdir(place := f"{self.copy}/{posixpath.join(self._root, folder)}"):
                 os.symlink(place, link)
-        main = recipe.sources[-1]
-        if recipe.language in ("opencl", "clcpp"):
-            text = self._joined(recipe, {})
-        else:
-            text = self.content(main).removeprefix(codecs.BOM_UTF8)
-        return Unit(recipe.target, recipe.language, main, text, _options(recipe), tuple(links))
+        main, language = recipe.sources[-1], LANGUAGES[recipe.language]
+        text = self._joined(recipe, {}) if language.is_source else self.content(main)
+        text = text.removeprefix(codecs.BOM_UTF8)
+        options = language.options(tuple(one for one in recipe.options if not one.startswith("-U")))
+        return Unit(recipe.target, recipe.language, main, text, options, tuple(links))
 
     @contextmanager
     def swapped(self, recipe: Recipe, texts: dict[str, bytes]) -> Iterator[bytes]:
@@ -203,17 +202,6 @@ def _with_prefixes(text: bytes, prefixes: Callable[[bytes, bytes], Iterator[tupl
             parts += (rest[at:], b"\n" * (len(text[start:end].splitlines()) - 1))
             at = end
     return b"".join((*parts, text[at:]))
-
-
-def _options(recipe: Recipe) -> tuple[str, ...]:
-    """A project's -cl-std is for its OpenCL C files. Its C++ files get the C++ that goes with that version."""
-    options = [option for option in recipe.options if not option.startswith("-U")]
-    versions = [option for option in options if option.startswith("-cl-std=")]
-    version = "".join(versions[-1:]).upper()
-    if recipe.language != "clcpp" or "++" in version:
-        return tuple(options)
-    cpp = "-cl-std=CLC++2021" if version.endswith("CL3.0") else "-cl-std=CLC++"
-    return (*(option for option in options if option not in versions), cpp)
 
 
 def prepared(name: str, content: bytes) -> bytes:

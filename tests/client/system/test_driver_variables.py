@@ -3,7 +3,7 @@
 import pytest
 
 from clwatch.system import places
-from clwatchd.worker.confine.environment import inherited
+from clwatchd.startup import inherited_variables
 from support.user import User, kernel, write
 
 
@@ -32,18 +32,18 @@ def test_a_drivers_variable_has_its_own_daemon_and_reaches_workers(environment):
         ),
     ):
         environment.setenv(name, "not UTF-8: \udcff")
-        assert places.local_socket() not in sockets and name in inherited(), name
+        assert places.local_socket() not in sockets and name in inherited_variables(), name
         sockets.add(places.local_socket())
 
 
 def test_what_differs_between_terminals_and_secrets_do_neither(environment):
     environment.setenv("LD_LIBRARY_PATH", "/a:/b")
     environment.setenv("NEOReadDebugKeys", "1")
-    before = places.local_socket(), inherited()
+    before = places.local_socket(), inherited_variables()
     environment.setenv("LD_LIBRARY_PATH", "/a:/a:/b")
     for name in ("TMUX_PANE", "NEOVIDE_FRAME", "LP_PS1", "POCL_CACHE_DIR", "AMD_API_TOKEN", "ApiToken"):
         environment.setenv(name, "1")
-    assert (places.local_socket(), inherited()) == before
+    assert (places.local_socket(), inherited_variables()) == before
 
 
 def test_daemons_that_share_a_store_do_not_share_builds(tmp_path):

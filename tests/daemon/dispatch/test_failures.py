@@ -12,7 +12,7 @@ from clwatch.protocol.errors import UnavailableError
 from clwatchd.dispatch import device_health
 from clwatchd.dispatch.pool import Pool, PoolKey
 from clwatchd.store.owners import LOCAL
-from clwatchd.worker import backends
+from clwatchd.toolchains import opencl
 from support.user import finished, kernel, until, write
 
 LAUNCH = '[[programs."k.cl".launch]]\nkernel = "k"\nglobal = [64]\nargs = { x = { count = 64, fill = 1 } }\n'
@@ -70,7 +70,7 @@ def test_a_save_does_not_wait_for_the_hang_that_it_mends(user, tmp_path):
 def test_a_device_that_stops_answering_is_set_aside_until_it_answers(tmp_path, monkeypatch):
     monkeypatch.setattr(device_health, "PROBE_SECONDS", 1)
     monkeypatch.setattr(device_health, "PROBE_EVERY_SECONDS", 0.1)
-    toolchain = backends.backend(backends.LIVE).locate()[-1]
+    toolchain = opencl.locate()[-1]
 
     async def scenario():
         pool = Pool(tmp_path, most_idle=4)

@@ -7,8 +7,7 @@ import sys
 import pytest
 
 from clwatchd.doctor import driver_checks
-from clwatchd.toolchains import embedded
-from clwatchd.worker.backends.opencl import icd
+from clwatchd.toolchains import embedded, opencl
 from support.lab import Host
 from support.user import User, write
 
@@ -103,7 +102,7 @@ def test_a_driver_that_no_file_names_is_noticed(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     amd, intel = "opt/rocm/lib/libamdocl64.so", "usr/lib/x86_64-linux-gnu/intel-opencl/libigdrcl.so"
     write(tmp_path, {amd: "", intel: ""})
-    named = [icd.Entry("intel.icd", "libigdrcl.so", str(tmp_path / intel))]
+    named = [opencl.IcdEntry("intel.icd", "libigdrcl.so", str(tmp_path / intel))]
     found = ["/usr/lib/libnvidia-opencl.so.580.1", str(tmp_path / intel)]
     remedies = [check.remedy for check in driver_checks.of_unlisted(named, found, tmp_path)]
     assert len(remedies) == 2 and "echo libnvidia-opencl.so.1 | sudo tee" in remedies[0]
@@ -113,7 +112,9 @@ def test_a_driver_that_no_file_names_is_noticed(tmp_path, monkeypatch):
 def test_a_variable_that_hides_every_driver_is_noticed(tmp_path, monkeypatch):
     monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path / "gone"))
-    assert [check.remedy for check in driver_checks.of_entries(icd.entries())] == ["`unset OCL_ICD_VENDORS`"]
+    assert [check.remedy for check in driver_checks.of_entries(opencl.entries())] == [
+        "`unset OCL_ICD_VENDORS`"
+    ]
 
 
 def test_a_gpu_that_no_driver_offers_is_noticed(tmp_path):

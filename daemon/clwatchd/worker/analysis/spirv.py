@@ -20,7 +20,7 @@ _STATEMENT = re.compile(rf'(?m)^ *+(?:(%\S+) = )?(Op\w+) ?((?>(?:[^"\n]++|{_QUOT
 _DEBUG = re.compile(r"\S+ \S+ Debug")
 
 
-class Entry(Record):
+class EntryPoint(Record):
     listing: Listing
     required_work_group: tuple[int, int, int] | None
 
@@ -134,7 +134,7 @@ def undefined(text: str) -> list[str]:
     return [name for name in names if not name.startswith("__spirv_BuiltIn")]
 
 
-def entries(text: str) -> dict[str, Entry]:
+def entries(text: str) -> dict[str, EntryPoint]:
     """For text that has passed spirv-val."""
     names: dict[str, str] = {}
     strings: dict[str, str] = {}
@@ -162,7 +162,7 @@ def entries(text: str) -> dict[str, Entry]:
             code.append(Instruction(opcode, operands, f"{result} =" if result else "", labels, *place))
             labels = ()
     return {
-        name: Entry(Listing("spirv", _reached(start, functions)), sizes.get(start))
+        name: EntryPoint(Listing("spirv", _reached(start, functions)), sizes.get(start))
         for name, start in names.items()
     }
 

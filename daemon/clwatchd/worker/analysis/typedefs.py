@@ -11,13 +11,6 @@ _AS_WRITTEN = re.compile(rb"!kernel_arg_type !\d+ !kernel_arg_base_type")
 _VECTOR = re.compile(r" __attribute__\(\(ext_vector_type\((\d+)\)\)\)")
 
 
-def builtin_bytes(name: str) -> int | None:
-    if not (known := cltypes.builtin(name)):
-        return None
-    scalar, lanes = known
-    return int(cltypes.SCALARS[scalar][1:]) * (4 if lanes == 3 else lanes)
-
-
 def resolved(ir: bytes) -> dict[str, Kernel]:
     """The kernels of this LLVM IR, with the types that their arguments' typedefs stand for."""
     return llvm_ir.kernels(_AS_WRITTEN.sub(b"!kernel_arg_type", ir))
@@ -35,4 +28,6 @@ def local_element_bytes(
     if not wanted or not (kernel := kernels().get(name)):
         return None
     types = {one.name: _VECTOR.sub(r"\1", cltypes.element(one)) for one in kernel.arguments or ()}
-    return {key: size for key in types if key in wanted and (size := builtin_bytes(types[key]))} or None
+    return {
+        key: size for key in types if key in wanted and (size := cltypes.builtin_bytes(types[key]))
+    } or None

@@ -4,27 +4,22 @@ It takes two runs. In between, the IR is made a whole program, as a driver would
 """
 
 import functools
-import glob
-import os
 import re
-import shutil
 from collections.abc import Callable, Sequence
 
 from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.record import Record
 from clwatch.protocol.target import Target
+from clwatchd.toolchains.libclc import INSTALL
 from clwatchd.worker.analysis import llvm_ir
 from clwatchd.worker.backends import clang_options, tool
 from clwatchd.worker.backends.interface import Build, Compiled, Unit
 
-INSTALL = "clang and libclc of one release (Debian: `apt-get install clang-22 libclc-22`)"
 NO_OVERLOAD_FITS = re.compile(
     r"error: (no matching function|too (few|many) arguments to func|passing '|call to ')"
 )
 """Unless clang reads all of `opencl-c.h`, a program's own overload of a built-in hides the standard ones."""
 
-_NEWEST, _OLDEST = 40, 18  # before 18, clang linked no built-ins into IR that it was given
-_LIBCLC = ("/usr/lib/clc", "/usr/lib64/clc", "/usr/share/clc", "/usr/local/share/clc")
 # clang 21 and later move each kernel's body into a twin, which other kernels can call.
 _TWIN = "__clang_ocl_kern_imp_"
 # A variable in IR or PTX. No linker follows, so it would be read as zeros.
@@ -49,22 +44,6 @@ class Translated(Record):
     build: Build
     """An error, or else a start: the log, and each kernel's signature and place."""
     code: bytes = b""
-
-
-def programs() -> list[str]:
-    """The host's, newest first: only a newer clang reads the libclc of another release."""
-    names = [*(f"clang-{release}" for release in range(_NEWEST, _OLDEST - 1, -1)), "clang"]
-    return list(dict.fromkeys(os.path.realpath(path) for path in map(shutil.which, names) if path))
-
-
-def libclc(name: str) -> str | None:
-    return next(filter(os.path.isfile, (f"{folder}/{name}" for folder in _LIBCLC)), None)
-
-
-def readable(program: str) -> tuple[str, ...]:
-    """The program, with the libraries and headers beside it."""
-    prefix = glob.escape(os.path.dirname(os.path.dirname(program)))
-    return (program, *glob.glob(f"{prefix}/lib"), *glob.glob(f"{prefix}/lib64"))
 
 
 @functools.cache
@@ -122,10 +101,6 @@ def absent_builtins(log: str) -> str:
         return "note: this target lacks that image function\n"
     absent = re.search(r"function '?(?:_Z\d+)?(printf|get_work_dim|get_global_offset)", log)
     return f"note: libclc has no {absent[1]} for this target\n" if absent else ""
-
-
-def refusal(unit: Unit, taken: str) -> Build:
-    return Build("error", f"error: {unit.target.name} takes {taken}, not {unit.source}\n")
 
 
 def inlinable(attributes: bytes) -> bytes:

@@ -11,9 +11,6 @@ from pathlib import Path
 
 from clwatch.protocol import limits
 
-NOT_CACHED = "cache"
-"""The entry of `missing` that says why a result is not cached."""
-
 # For compilers that catch their own signals, or run inside a driver that does.
 _SIGNS = re.compile(
     r"No space left on device|Disk quota exceeded|File too large|Too many open files"

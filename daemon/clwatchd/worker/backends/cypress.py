@@ -7,23 +7,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.protocol.target import Target
+from clwatchd.toolchains import libclc
+from clwatchd.toolchains.cypress import LIBRARY
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.analysis import r600
 from clwatchd.worker.analysis.listing import Listing
 from clwatchd.worker.backends import clang
-from clwatchd.worker.backends.interface import (
-    Build,
-    Compiled,
-    Compiler,
-    Unit,
-    beyond_local_memory,
-    file_identity,
-)
+from clwatchd.worker.backends.interface import Build, Compiled, Unit, beyond_local_memory, file_identity
 
-INSTALL = clang.INSTALL
-EMBEDDED = False
-
-_LIBRARY = "cypress-r600--.bc"
 _WAVE = 64
 _LOCAL_BYTES = 32 * 1024
 _ASSEMBLY = re.compile(rb'(?m)^  [^"\n]*\bcall [^"\n]* asm [a-z ]*"[^"]')
@@ -38,21 +29,9 @@ _MISSING = {
 }
 
 
-def claims(name: str) -> bool:
-    return name == "cypress"
-
-
-def locate() -> list[Toolchain]:
-    programs = clang.programs()[:1] if clang.libclc(_LIBRARY) else []
-    return [Toolchain("cypress", program, "system", clang.readable(program)) for program in programs]
-
-
-def load(toolchain: Toolchain, scratch: Path) -> Compiler:
-    return _Evergreen(toolchain.location, clang.libclc(_LIBRARY) or _LIBRARY)
-
-
-class _Evergreen:
-    def __init__(self, program: str, library: str) -> None:
+class Evergreen:
+    def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
+        program, library = toolchain.location, libclc.library(LIBRARY) or LIBRARY
         self._clang = program
         arguments, defines = ("-target", "r600--", "-mcpu=cypress"), ("-D__OPENCL_VERSION__=120",)
         self._machine = clang.Machine(arguments, defines, (library,), ("-S", "-emit-llvm"), _without_calls)
@@ -70,19 +49,15 @@ class _Evergreen:
         """Loading has done it."""
 
     def build(self, unit: Unit) -> Iterator[Build]:
-        yield self._built(unit) if unit.is_source else clang.refusal(unit, "OpenCL C")
+        yield self._built(unit)
 
     def _built(self, unit: Unit) -> Build:
         made = clang.translate(self._clang, self._machine, unit)
         if made.build.status == "error":
             return made.build
         if _ASSEMBLY.search(made.code):  # which would be listed unread, as if it were this chip's
-            return replace(
-                made.build,
-                status="error",
-                log=f"{made.build.log}error: inline assembly: {_NO_ASSEMBLER}\n",
-                kernels={},
-            )
+            log = f"{made.build.log}error: inline assembly: {_NO_ASSEMBLER}\n"
+            return replace(made.build, status="error", log=log, kernels={})
         generated = clang.generate(self._clang, self._machine, made.code, unit)
         log = made.build.log + generated.log
         if not generated.ok:

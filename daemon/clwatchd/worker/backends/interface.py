@@ -7,11 +7,11 @@ from typing import Literal, Protocol
 
 from msgspec.structs import asdict, replace
 
+from clwatch.languages import LANGUAGES
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Diagnostic, Kernel
-from clwatch.protocol.snapshot import Language
+from clwatch.protocol.snapshot import LanguageName
 from clwatch.protocol.target import Target
-from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.analysis.listing import Listing
 
 
@@ -19,12 +19,12 @@ class Unit(Record):
     """One program, ready to compile from the current folder."""
 
     target: Target
-    language: Language
+    language: LanguageName
     source: str
     """The main file's path in the project, for messages."""
     text: bytes
-    """OpenCL: the defines and the joined sources, with `#line` naming the user's files, as it does in
-    every header. Any other language: the file as it was saved, less a byte order mark."""
+    """For source, the defines and the joined sources, with `#line` naming the user's files, as it does in
+    every header. For any other language, the file as it was saved, less a byte order mark."""
     options: tuple[str, ...]
     """The user's `clBuildProgram` options. Never -D, which is in `text`, nor -I. For C++, they name it."""
     include_dirs: tuple[str, ...]
@@ -34,8 +34,7 @@ class Unit(Record):
 
     @property
     def is_source(self) -> bool:
-        """OpenCL, and not something that a compiler made of it."""
-        return self.language in ("opencl", "clcpp")
+        return LANGUAGES[self.language].is_source
 
 
 class Compiled(Record):
@@ -80,24 +79,6 @@ class Compiler(Protocol):
         that was killed). If the build goes on or ends with a log (a tool that crashed), it is told to
         `crashes.record`, as `tool.run` does.
         """
-
-
-class Backend(Protocol):
-    """A module under `clwatchd.worker.backends`. The daemon imports it, so importing loads no compiler."""
-
-    INSTALL: str
-    """What to install when `locate` finds nothing that has a target that was asked for."""
-    EMBEDDED: bool
-    """Whether fetching the embedded toolchain can give this back end more targets."""
-
-    def claims(self, name: str) -> bool:
-        """Whether an offline target's name is of this back end's family. Spares starting the others."""
-
-    def locate(self) -> list[Toolchain]:
-        """The host's toolchains first, then the embedded one."""
-
-    def load(self, toolchain: Toolchain, scratch: Path) -> Compiler:
-        """Called once, in a confined worker that may write only under `scratch`."""
 
 
 def overlaid(old: Kernel, new: Kernel) -> Kernel:

@@ -13,10 +13,7 @@ from clwatchd.toolchains import embedded
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.analysis import spirv
 from clwatchd.worker.backends import clang, tool
-from clwatchd.worker.backends.interface import Build, Compiled, Compiler, Unit, file_identity
-
-INSTALL = "the embedded toolchain: run `clwatchd toolchain install`"
-EMBEDDED = True
+from clwatchd.worker.backends.interface import Build, Compiled, Unit, file_identity
 
 _TOOLS = (f"clang{embedded.LLVM_SUFFIX}", f"llvm-spirv{embedded.LLVM_SUFFIX}", "spirv-val", "spirv-dis")
 _OPTIMISED = clang.Machine(
@@ -42,23 +39,9 @@ _FIGURES = (
 _MISSING = dict.fromkeys(_FIGURES, "SPIR-V is not machine code: the driver that loads it decides")
 
 
-def claims(name: str) -> bool:
-    return name in ("spirv", "spir-v")
-
-
-def locate() -> list[Toolchain]:
-    """Never the host's: clang and llvm-spirv must be of one release, and hosts seldom have both."""
-    prefix = embedded.installed()
-    return [Toolchain("spirv", str(prefix / "bin" / _TOOLS[0]), "embedded")] if prefix else []
-
-
-def load(toolchain: Toolchain, scratch: Path) -> Compiler:
-    return _Translator(Path(toolchain.location).parent)
-
-
-class _Translator:
-    def __init__(self, folder: Path) -> None:
-        self._tools = [str(folder / name) for name in _TOOLS]
+class Translator:
+    def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
+        self._tools = [str(Path(toolchain.location).with_name(name)) for name in _TOOLS]
         self._clang, self._llvm_spirv, self._val, self._dis = self._tools
 
     def targets(self) -> list[Target]:
@@ -72,10 +55,10 @@ class _Translator:
     def build(self, unit: Unit) -> Iterator[Build]:
         if unit.is_source:
             yield self._from_source(unit)
-        elif unit.language == "binary" and spirv.is_spirv(unit.text):
+        elif spirv.is_spirv(unit.text):
             yield self._described(Build("ok", ""), unit.text)
         else:
-            yield clang.refusal(unit, "OpenCL C and SPIR-V binaries")
+            yield Build("error", f"error: spirv takes OpenCL C and SPIR-V binaries, not {unit.source}\n")
 
     def _from_source(self, unit: Unit) -> Build:
         """LLVM's optimiser can make what SPIR-V has no words for, such as a 4-bit integer."""

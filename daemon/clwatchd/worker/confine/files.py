@@ -8,7 +8,6 @@ import contextlib
 import glob
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -29,25 +28,6 @@ _FACTS = (
     *("/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu", "/sys/devices/system/node"),
     *("/sys/kernel/mm/hugepages", "/sys/fs/cgroup/cgroup.controllers", "/dev/urandom", "/dev/zero"),
 )
-_GPU_DEVICES = (
-    "/dev/nvidia[0-9]*",
-    "/dev/nvidiactl",
-    "/dev/nvidia-uvm",
-    "/dev/kfd",
-    "/dev/dri/renderD*",
-    "/dev/dxg",
-)
-_GPU_FACTS = (
-    *(
-        "/proc/driver/nvidia",
-        "/proc/devices",
-        "/proc/modules",
-        "/proc/sys/vm/mmap_min_addr",
-        "/dev/nvidia-caps",
-    ),
-    *("/sys/devices/pci*", "/sys/bus/pci/devices", "/sys/class/drm", "/sys/devices/virtual/kfd"),
-    *("/sys/devices/system/memory", "/sys/module/nvidia*", "/sys/module/amdgpu", "/usr/share/libdrm"),
-)
 _PROGRAMS = ("ld", "objdump", "llvm-objdump", "llvm-dis", "spirv-dis")  # which back ends look for on the PATH
 _PREFIX_PARTS = ("lib", "lib64", "llvm", "amdgcn", "*.so", "*.so.*")
 _MIXED = ("/etc", "/opt", "/srv", "/tmp", "/var/lib", "/usr/share", "/usr/local/share", "~/.local/share")
@@ -55,7 +35,7 @@ _MIXED = ("/etc", "/opt", "/srv", "/tmp", "/var/lib", "/usr/share", "/usr/local/
 _RENAME_ABI = 2  # before it, Landlock refuses every rename between folders, which compilers rely on
 
 
-def restrict(toolchain: Toolchain, scratch: Path, hidden: tuple[str, ...], *, gpus: bool) -> str | None:
+def restrict(toolchain: Toolchain, scratch: Path, hidden: tuple[str, ...]) -> str | None:
     """Says why, if it cannot."""
     try:
         if landlock_abi_version() < _RENAME_ABI:
@@ -85,22 +65,13 @@ def restrict(toolchain: Toolchain, scratch: Path, hidden: tuple[str, ...], *, gp
         os.open(own, os.O_PATH)
     allow(("/proc/self", *_FACTS, *_cpuset()), read)
     allow(["/dev/null"], device)
-    if gpus:
-        allow(_matches(_GPU_FACTS), read)
-        allow(["/dev/dri"], FSAccess.READ_DIR)
-        allow((*_matches(_GPU_DEVICES), "/proc/self/task"), device)  # drivers name their threads
+    allow(_matches(toolchain.devices.facts), read)
+    allow(toolchain.devices.listed, FSAccess.READ_DIR)
+    allow(_matches(toolchain.devices.files), device)
     never = FSAccess.EXECUTE | FSAccess.MAKE_CHAR | FSAccess.MAKE_BLOCK | FSAccess.MAKE_SOCK
     rules.allow(scratch, rules=FSAccess.all() & ~never)
     rules.apply()
     return None
-
-
-def make_nvidia_devices() -> None:
-    """On first use the driver has a setuid program make them, which a confined process cannot run."""
-    if not (os.path.exists("/dev/nvidia-uvm") and os.path.exists("/dev/nvidiactl")):
-        for command in (("nvidia-smi", "-L"), ("nvidia-modprobe", "-u", "-c", "0")):
-            if shutil.which(command[0]):
-                subprocess.run(command, capture_output=True, check=False)
 
 
 def _needed(toolchain: Toolchain) -> Iterator[str]:

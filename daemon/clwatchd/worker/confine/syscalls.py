@@ -14,6 +14,8 @@ import socket
 import termios
 from collections.abc import Iterator
 
+from clwatchd.toolchains.toolchain import DeviceAccess
+
 _ALWAYS = """
     read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek sendfile copy_file_range
     close close_range dup dup2 dup3 pipe pipe2 memfd_create creat ftruncate fsync fdatasync fadvise64 readahead
@@ -39,8 +41,6 @@ _FCNTLS = (
     *(fcntl.F_GETLK, fcntl.F_SETLK, fcntl.F_SETLKW, fcntl.F_GETPIPE_SZ, fcntl.F_SETPIPE_SZ),
 )
 _IOCTLS = (termios.FIOCLEX, termios.FIONCLEX, termios.FIONBIO, termios.FIONREAD)
-# The second byte of a request names its driver: NVIDIA's unified memory, NVIDIA, AMD's KFD, DRM, WSL.
-_GPU_IOCTL_TYPES = (*range(8), *b"FKdG")
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_GET_NAME, _PR_CAPBSET_READ, _PR_SET_NO_NEW_PRIVS = 1, 15, 16, 23, 38
 _SET_MODE_FILTER = 1
 _NEW_NAMESPACES, _CLONE_PARENT = 0x7E020000, 0x8000
@@ -64,13 +64,13 @@ def unavailable() -> str | None:
     return None
 
 
-def restrict(*, gpus: bool, nvidia: bool) -> None:
+def restrict(devices: DeviceAccess) -> None:
     import pyseccomp
 
     rules = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.ENOSYS))
     # Another ABI, such as x86's `int 0x80`, numbers its calls differently.
     rules.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
-    for name, *conditions in _allowed(gpus, nvidia):
+    for name, *conditions in _allowed(devices):
         if (number := pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name)) >= 0:
             arguments = (
                 pyseccomp.Arg(at, pyseccomp.MASKED_EQ, mask, value) for at, mask, value in conditions
@@ -93,7 +93,7 @@ def forbid_watching() -> None:
     rules.load()
 
 
-def _allowed(gpus: bool, nvidia: bool) -> Iterator[tuple[str, *tuple[Condition, ...]]]:
+def _allowed(devices: DeviceAccess) -> Iterator[tuple[str, *tuple[Condition, ...]]]:
     yield from ((name,) for name in _ALWAYS.split())
     for name, flags in (("open", 1), ("openat", 2)):
         # Before Linux 6.2, Landlock lets O_TRUNC empty a file that may only be read.
@@ -109,8 +109,7 @@ def _allowed(gpus: bool, nvidia: bool) -> Iterator[tuple[str, *tuple[Condition, 
     yield "prctl", (0, _INT, _PR_SET_PDEATHSIG), (1, _ALL, signal.SIGKILL)
     yield "prctl", (0, _INT, _PR_SET_NO_NEW_PRIVS)
     yield "seccomp", (0, _INT, _SET_MODE_FILTER)  # a further filter can only forbid more
-    if gpus:
-        yield from (("ioctl", (1, 0xFF00, kind << 8)) for kind in _GPU_IOCTL_TYPES)
-    if nvidia:  # its driver does not start without a socket to listen on; it can neither accept nor connect
+    yield from (("ioctl", (1, 0xFF00, kind << 8)) for kind in devices.ioctl_types)
+    if devices.listens:
         yield "socket", (0, _INT, socket.AF_UNIX), (1, _SOCKET_TYPE, socket.SOCK_SEQPACKET)
         yield from (("bind",), ("listen",), ("setsockopt",))

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from clwatchd.worker.backends import amd
+from clwatchd.toolchains import amd
 from clwatchd.worker.backends.amd import ir
 from support.amd import CALLS, COPY, errors, log, start
 from support.user import EXAMPLES

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from clwatch.protocol.errors import UnavailableError
-from clwatchd.worker.backends import amd
+from clwatchd.toolchains import amd
 from clwatchd.worker.backends.amd.comgr import Comgr
 from support.amd import CALLS, embedded, start
 from support.worker import Worker

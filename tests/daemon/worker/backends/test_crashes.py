@@ -6,8 +6,11 @@ import sys
 
 import pytest
 
-from clwatchd.worker.backends import backend, crashes, tool
-from clwatchd.worker.backends.nvidia import ptxas, tools
+from clwatchd.jobs import NOT_CACHED
+from clwatchd.toolchains import nvidia
+from clwatchd.toolchains.backends import BACKENDS
+from clwatchd.worker.backends import crashes, tool
+from clwatchd.worker.backends.nvidia import ptxas
 from support.user import BIN, User, write
 from support.worker import Worker
 
@@ -16,8 +19,8 @@ CRASH = "#pragma clang __debug crash\n"
 
 
 def started(name, scratch):
-    if not (found := backend(name).locate()):
-        pytest.skip(f"needs {backend(name).INSTALL}")
+    if not (found := BACKENDS[name].locate()):
+        pytest.skip(f"needs {BACKENDS[name].install}")
     return Worker(found[0], scratch)
 
 
@@ -42,11 +45,11 @@ def test_a_crash_is_marked_and_an_error_in_the_source_is_not(tmp_path, name, tar
     with started(name, tmp_path) as worker:
         crashed, wrong = (worker.build(target, text + KERNEL, options=options) for text in (CRASH, "x"))
     assert (crashed.status, wrong.status) == ("error", "error")
-    assert "not cached" in crashed.missing[crashes.NOT_CACHED] and crashes.NOT_CACHED not in wrong.missing
+    assert "not cached" in crashed.missing[NOT_CACHED] and NOT_CACHED not in wrong.missing
 
 
 def test_a_good_build_whose_disassembler_crashed_is_built_again(tmp_path):
-    if not (real := tools.programs("nvdisasm")) or not backend("nvidia").locate():
+    if not (real := nvidia.programs("nvdisasm")) or not BACKENDS["nvidia"].locate():
         pytest.skip("needs NVIDIA's tools")
     crash = f"exec {sys.executable} -c 'import ctypes; ctypes.string_at(0)'"
     text = f'case "$*" in *%s*) {crash};; esac; exec {real[0]} "$@"'
@@ -59,10 +62,10 @@ def test_a_good_build_whose_disassembler_crashed_is_built_again(tmp_path):
             return json.loads(next(tmp_path.glob("out/**/report.json")).read_text())["missing"]
 
         first, written = missing(), wrapper.stat().st_mtime_ns
-        assert "nvdisasm crashed" in first[crashes.NOT_CACHED] and "live_registers" in first
+        assert "nvdisasm crashed" in first[NOT_CACHED] and "live_registers" in first
         script(wrapper, text % "no-options")  # with the same size and time it is the same tool to the cache
         os.utime(wrapper, ns=(written, written))
-        assert not missing().keys() & {"live_registers", crashes.NOT_CACHED}
+        assert not missing().keys() & {"live_registers", NOT_CACHED}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from clwatch.protocol.errors import UnavailableError
-from clwatchd.worker.backends import clang, cypress
+from clwatchd.toolchains import cypress, libclc
+from clwatchd.worker.backends.cypress import Evergreen
 from support.programs import SOURCES, listing, places
 from support.worker import Worker
 
@@ -27,7 +28,7 @@ def test_the_figures_are_those_of_the_object_file(worker, source):
     ((name, kernel),) = built.kernels.items()
     flags = ["-target", "r600--", "-mcpu=cypress", "-O3", "-Xclang", "-disable-llvm-passes", "-c", "-x", "ir"]
     made = subprocess.run(
-        [clang.programs()[0], *flags, "-", "-o", "-"],
+        [libclc.clang(), *flags, "-", "-o", "-"],
         input=built.files["program.ll"],
         capture_output=True,
         check=True,
@@ -52,6 +53,6 @@ def test_every_function_is_inlined_and_any_name_is_listed(worker, options):
 
 def test_a_library_that_clang_cannot_read_is_not_blamed_on_the_source(worker, tmp_path, monkeypatch):
     (tmp_path / "library.bc").write_bytes(b"BC\xc0\xde from another release")
-    monkeypatch.setattr(clang, "libclc", lambda name: str(tmp_path / "library.bc"))
+    monkeypatch.setattr(libclc, "library", lambda name: str(tmp_path / "library.bc"))
     with pytest.raises(UnavailableError, match="install clang and libclc of one release"):
-        cypress.load(cypress.locate()[0], tmp_path)
+        Evergreen(cypress.locate()[0], tmp_path)

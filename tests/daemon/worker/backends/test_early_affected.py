@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clwatch.languages import opencl
 from clwatchd.worker.backends.early.affected import narrowed
 
 OTHERS = b"".join(b"kernel void other%d(global int *p) { *p = %d; }\n" % (n, n) for n in range(9))
@@ -35,7 +36,7 @@ CASES = {
 
 def after_edit(texts, sizes=SIZES):
     now = {name: text.replace(b"OLD", b"NEW") for name, text in texts.items()}
-    fewer = narrowed(now, {name: text for name, text in texts.items() if text != now[name]}, sizes)
+    fewer = narrowed(now, {name: text for name, text in texts.items() if text != now[name]}, sizes, opencl.C)
     return fewer and now | fewer
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 from msgspec.structs import replace
 
-from clwatchd.worker.backends import opencl
+from clwatchd.toolchains import opencl
 from clwatchd.worker.backends.opencl.pocl.ir import Module
 from support.amd import embedded
 from support.building import Rig, differences, edited, plain_amd_build

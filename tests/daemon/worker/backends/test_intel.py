@@ -8,9 +8,9 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
+from clwatchd.toolchains import intel
 from clwatchd.worker.analysis import xe
 from clwatchd.worker.analysis.listing import Instruction
-from clwatchd.worker.backends import intel
 from clwatchd.worker.backends.intel import binary, iga
 from support.programs import DATA, SOURCES, listing
 from support.user import EXAMPLES

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import pytest
 
-from clwatchd.worker.backends import opencl
-from clwatchd.worker.backends.nvidia import cubin, ptxas, tools
+from clwatchd.toolchains import nvidia, opencl
+from clwatchd.worker.backends.nvidia import cubin, ptxas
 from support.programs import HEADER, SOURCES, launch, listing, nested, places
 from support.worker import Worker
 
@@ -156,4 +156,4 @@ def test_a_cubin_is_a_source_too(build):
     for name, kernel in original.kernels.items():
         assert again.kernels[name].code_sha256 == kernel.code_sha256
         assert again.kernels[name].instructions == kernel.instructions
-    assert ptxas.describe(tools.programs("ptxas")[0]).release in listing(original, "one")
+    assert ptxas.describe(nvidia.programs("ptxas")[0]).release in listing(original, "one")

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from clwatchd.worker.backends import nvidia
-from clwatchd.worker.backends.nvidia import cubin, ptxas, tools
+from clwatchd.toolchains import nvidia
+from clwatchd.worker.backends.nvidia import cubin, ptxas
 from support.nvidia import needs_offline_nvidia
 from support.programs import DATA, SOURCES, listing, places
 from support.worker import Worker
@@ -139,7 +139,7 @@ def test_wrong_binaries_are_refused_with_the_reason(worker, calls):
 def test_the_cubins_figures_are_those_that_ptxas_prints(worker):
     ptx = CALLS.replace(b"sm_90", b"sm_75")
     for assembler in {
-        found.release: found for found in map(ptxas.describe, tools.programs("ptxas"))
+        found.release: found for found in map(ptxas.describe, nvidia.programs("ptxas"))
     }.values():
         for name in ("sm_75", "sm_86", "sm_90", "sm_100", "sm_120"):
             made = ptxas.assemble(assembler, ptx, name, ["-cl-nv-maxrregcount=24"])

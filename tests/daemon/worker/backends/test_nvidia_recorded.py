@@ -9,9 +9,10 @@ from clwatch.protocol.record import sha256
 from clwatch.protocol.report import Kernel
 from clwatch.protocol.target import Target
 from clwatchd.jobs import Recipe, Tree
+from clwatchd.toolchains import nvidia as tools
 from clwatchd.worker.analysis.diagnostics import parse_log
 from clwatchd.worker.backends.interface import Build, Compiled, Unit
-from clwatchd.worker.backends.nvidia import cubin, ptxas, tools
+from clwatchd.worker.backends.nvidia import cubin, ptxas
 from clwatchd.worker.backends.opencl import nvidia
 from clwatchd.worker.backends.opencl.vendor import RefusedError
 from clwatchd.worker.staging import Stage

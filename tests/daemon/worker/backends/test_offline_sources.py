@@ -5,7 +5,7 @@ import functools
 
 import pytest
 
-from clwatchd.worker.backends import OFFLINE, backend
+from clwatchd.toolchains.backends import BACKENDS
 from support.programs import HEADER, SOURCES, listing, nested, places
 from support.worker import Worker
 
@@ -19,15 +19,11 @@ def target(request):
 
 @pytest.fixture(scope="module")
 def build(target, tmp_path_factory):
-    module = backend(TARGETS[target])
+    module = BACKENDS[TARGETS[target]]
     if not module.locate():
-        pytest.skip(f"needs {module.INSTALL}")
+        pytest.skip(f"needs {module.install}")
     with Worker(module.locate()[0], tmp_path_factory.mktemp("scrätch")) as worker:
         yield functools.partial(worker.build, target)
-
-
-def test_one_back_end_claims_the_target(target):
-    assert [name for name in OFFLINE if backend(name).claims(target)] == [TARGETS[target]]
 
 
 def test_a_kernel_has_its_signature_place_and_source_lines(build):
@@ -159,6 +155,5 @@ def test_an_overload_of_a_built_in_hides_no_other(build, target):
 def test_what_cannot_be_built_says_why(build):
     assert "-cl-bogus" in build("kernel void k(int a) {}", options=["-cl-bogus"]).diagnostics[0].message
     assert "-E" in build("kernel void k(int a) {}", options=["-E"]).diagnostics[0].message
-    assert "takes OpenCL C" in build({"k.s": "s_endpgm"}, language="amdgcn").diagnostics[0].message
     assert build({"k.bin": b"\x7fELF junk"}, language="binary").status == "error"
     assert "kernels" in build("int f(void) { return 1; }").missing

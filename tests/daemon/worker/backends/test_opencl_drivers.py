@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pyopencl as cl
 import pytest
 
+from clwatchd.toolchains import opencl
 from clwatchd.toolchains.toolchain import Toolchain
-from clwatchd.worker.backends import opencl
-from clwatchd.worker.backends.opencl import devices, icd
+from clwatchd.worker.backends.opencl import devices
 from support.programs import SOURCES, places
 from support.worker import Worker
 
@@ -38,7 +38,7 @@ def test_each_driver_is_found_once_and_the_embedded_one_last(vendors, tmp_path, 
     monkeypatch.setenv("OCL_ICD_FILENAMES", "libb.so:liba.so.1")
     assert names() == ["libb", "liba", "libgone", "libnvidia-opencl", "libpocl"]
     assert opencl.locate()[-1] == embedded and embedded.origin == "embedded"
-    assert [entry.name for entry in icd.entries() if not entry.library] == ["", "libgone.so"]
+    assert [entry.name for entry in opencl.entries() if not entry.library] == ["", "libgone.so"]
 
 
 def test_the_vendors_variable_may_name_one_file_or_library(vendors, tmp_path, monkeypatch):

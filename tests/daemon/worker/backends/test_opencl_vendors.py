@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from clwatch.protocol.report import Kernel
 from clwatch.protocol.target import Target
+from clwatchd.toolchains import amd as offline_amd
+from clwatchd.toolchains import intel as offline_intel
 from clwatchd.toolchains.embedded import find_tool
-from clwatchd.worker.backends import amd as offline_amd
-from clwatchd.worker.backends import intel as offline_intel
 from clwatchd.worker.backends.interface import Build, Compiled, Unit
 from clwatchd.worker.backends.opencl import amd, intel
 from clwatchd.worker.backends.opencl.vendor import RefusedError

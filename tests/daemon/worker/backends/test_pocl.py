@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from clwatchd.toolchains import opencl
 from clwatchd.toolchains.toolchain import Toolchain
-from clwatchd.worker.backends import opencl
 from clwatchd.worker.backends.opencl.pocl import container, shared_object
 from clwatchd.worker.backends.opencl.pocl.shared_object import SharedObject
 from support.programs import HEADER, SOURCES, launch, listing, nested, places

@@ -9,9 +9,10 @@ from support.programs import SOURCES
 SCRIPT = """
 import pathlib, sys
 import msgspec
-from clwatchd.worker.backends import opencl
+from clwatchd.toolchains import opencl
 from clwatchd.worker.backends.interface import Unit
-compiler = opencl.load(opencl.locate()[-1], pathlib.Path.cwd())
+from clwatchd.worker.backends.opencl import load
+compiler = load(opencl.locate()[-1], pathlib.Path.cwd())
 import numpy as np, pyopencl as cl
 from clwatchd.worker.backends.opencl import pocl
 target = compiler.targets()[0]

@@ -2,9 +2,9 @@
 
 import random
 
+from clwatchd.toolchains import opencl
 from clwatchd.worker.analysis import native
 from clwatchd.worker.analysis.listing import Instruction
-from clwatchd.worker.backends import opencl
 from clwatchd.worker.backends.opencl.pocl.ir import Module
 from clwatchd.worker.backends.opencl.pocl.llvm import Llvm
 

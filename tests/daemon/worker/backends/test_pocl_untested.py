@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from clwatchd.worker.backends import opencl
+from clwatchd.toolchains import opencl
 from support.programs import SOURCES, launch, listing, places
 from support.worker import Worker
 

@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clwatchd.toolchains import embedded
+from clwatchd.toolchains import embedded, spirv
 from clwatchd.worker.analysis.spirv import mended
-from clwatchd.worker.backends import spirv
 from support.programs import SOURCES, launch, listing
 from support.worker import Worker
 

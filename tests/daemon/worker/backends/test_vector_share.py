@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import clwatch
+from clwatchd.toolchains import opencl
 from clwatchd.worker.analysis.listing import Instruction, Listing
 from clwatchd.worker.analysis.vector_share import Vectorization, vectorization
-from clwatchd.worker.backends import opencl
 from support.worker import Worker
 
 STORE = "vmovups ymmword ptr [rdi + 4*rax], ymm0"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.languages.chips import AMD, WAVE64
 from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.target import Target
 from clwatchd.toolchains.toolchain import Toolchain
@@ -58,7 +59,7 @@ class AmdCompiler:
         return [
             self._target(chip, suffix)
             for chip in self._chips
-            for suffix in (("", chips.WAVE64) if chip.has_wave32 else ("",))
+            for suffix in (("", WAVE64) if chip.has_wave32 else ("",))
         ]
 
     def warm(self) -> None:
@@ -67,7 +68,7 @@ class AmdCompiler:
     def build(self, unit: Unit) -> Iterator[Build]:
         chip = chips.chip(unit.target.name)
         assert chip, "the target is one of ours"
-        wave64 = unit.target.name.endswith(chips.WAVE64)
+        wave64 = unit.target.name.endswith(WAVE64)
         try:
             given = unit.options if unit.is_source else ()
             if unit.language == "llvm":
@@ -95,19 +96,18 @@ class AmdCompiler:
         return replace(build, log=steps.log, added_options=added)
 
     def _route(self, steps: Steps, unit: Unit) -> Build:
-        match unit.language:
-            case "opencl" | "clcpp":
-                # Unoptimised, no built-in is inlined, and the pruned library would be tried in vain.
-                prunes = steps.options.standard and steps.options.optimises
-                return source.build(steps, self._declarations, self._libraries if prunes else None)
-            case "llvm":
-                with tempfile.TemporaryDirectory() as folder:
-                    return edited.from_ir(steps, unit, Libraries(self._comgr, Path(folder)))
-            case "amdgcn":
-                return edited.from_assembly(steps, unit)
-            case "binary":
-                return edited.from_binary(steps, unit)
-        raise steps.error(f"an AMD target cannot build {unit.language.upper()}")
+        if unit.is_source:
+            # Unoptimised, no built-in is inlined, and the pruned library would be tried in vain.
+            prunes = steps.options.standard and steps.options.optimises
+            return source.build(steps, self._declarations, self._libraries if prunes else None)
+        if unit.language == "llvm":
+            with tempfile.TemporaryDirectory() as folder:
+                return edited.from_ir(steps, unit, Libraries(self._comgr, Path(folder)))
+        return (
+            edited.from_assembly(steps, unit)
+            if unit.language == "amdgcn"
+            else edited.from_binary(steps, unit)
+        )
 
     def _try_out(self, location: str) -> None:
         """A host's comgr may be broken, which leaves its chips to the next one. It may also link the device
@@ -126,7 +126,7 @@ class AmdCompiler:
         return next(self.build(unit))
 
     def _target(self, chip: chips.Chip, suffix: str) -> Target:
-        names = chips.NAMES.get(chip.processor, ())
+        names = AMD.get(chip.processor, ())
         wave = 32 if chip.has_wave32 and not suffix else 64
         description = ", ".join((f"AMD {chip.processor}", *names[:1], f"waves of {wave}"))
         aliases = tuple(name + suffix for name in names)

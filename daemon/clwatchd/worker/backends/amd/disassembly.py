@@ -5,10 +5,10 @@ import re
 
 from msgspec.structs import replace
 
+from clwatchd.toolchains.amd import llvm_tool
 from clwatchd.worker.analysis.amdgcn import Function
 from clwatchd.worker.analysis.listing import Instruction
 from clwatchd.worker.backends import tool
-from clwatchd.worker.backends.amd import llvm_tool
 from clwatchd.worker.backends.amd.elf import CodeObject, Symbol
 
 _INSTRUCTION = re.compile(r"\t(\S+) *(.*?) *// ([0-9A-F]+):(?: ([0-9A-F]{8}))?.*")

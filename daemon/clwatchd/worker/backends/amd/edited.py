@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from clwatch.languages.chips import WAVE64
 from clwatchd.worker.analysis import amdgcn, llvm_ir
 from clwatchd.worker.analysis.listing import Listing
 from clwatchd.worker.backends.amd import chips, code_object, ir, source
@@ -84,7 +85,7 @@ def _check_target(steps: Steps, stated: re.Match[bytes] | None) -> None:
 def _check_waves(steps: Steps, unit: Unit, build: Build) -> None:
     """A file says its own wave size, which a target's name can only confirm."""
     sizes = {compiled.figures.wave_size for compiled in build.kernels.values()}
-    if unit.target.name.endswith(chips.WAVE64) and 32 in sizes:
+    if unit.target.name.endswith(WAVE64) and 32 in sizes:
         raise steps.error(f"this file is for waves of 32: build it with -t {steps.chip.processor}")
 
 

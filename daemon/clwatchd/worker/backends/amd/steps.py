@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from clwatch.languages import LANGUAGES
 from clwatchd.worker.backends.amd import ir
 from clwatchd.worker.backends.amd.chips import Chip
 from clwatchd.worker.backends.amd.comgr import Action, Comgr
@@ -11,7 +12,6 @@ from clwatchd.worker.backends.amd.options import Options
 from clwatchd.worker.backends.interface import Unit
 
 _INPUT = ".clwatch"  # no #include of the user's can mean this file
-_EDITED = {"amdgcn": ".s", "llvm": ".ll"}
 _QUIET = ("-Qunused-arguments", "-fno-color-diagnostics")
 _BLOCK_NAME = re.compile(rb"(\n(?:\.LBB\d+_\d+|; %bb\.\d+):) +; %[^\n]*")
 _UNQUOTED = re.compile(rb"(\.amdhsa_kernel )([\w$]*[\x80-\xff].*)")
@@ -89,7 +89,7 @@ class Steps:
     def _undefined(self, message: re.Match[str]) -> str:
         """The linker's message, as one line at the first use."""
         name, place = message[1], ""
-        if self._unit.language in _EDITED:  # the line table is that of a source which is not being built
+        if not self._unit.is_source:  # the line table is that of a source which is not being built
             plain = re.escape(name.partition("(")[0].encode())
             place = self._place_of(rb"(?<![\w.$])(?:_Z\d+%b|%b(?![\w.$]))" % (plain, plain))
         elif referenced := _REFERENCED.match(message[2]):
@@ -107,9 +107,9 @@ class Steps:
     def _run(self, action: Action, suffix: str, data: bytes, options: Sequence[str]) -> bytes:
         outcome = self._comgr.run(action, self.processor, _INPUT + suffix, data, [*_QUIET, *options])
         if outcome.log:
-            given = _EDITED.get(self._unit.language)
+            given = () if self._unit.is_source else LANGUAGES[self._unit.language].suffixes
             log = _TEMPORARY.sub(
-                lambda m: self._unit.source if m[1] == given else f"<program{m[1]}>", outcome.log
+                lambda m: self._unit.source if m[1] in given else f"<program{m[1]}>", outcome.log
             )
             log = _UNDEFINED.sub(self._undefined, log)
             self.log += _GARBLED.sub(r"\1", _PLACE_SECOND.sub(r"\2\3: \1: ", log))

@@ -7,23 +7,25 @@ a program that lost something it needs does not compile.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
+from clwatch.languages.language import Language
 from clwatchd.worker.backends.early import outline
 from clwatchd.worker.backends.early.outline import Macro, Names, Piece
 
 Texts = Mapping[str, bytes]
 
 _MOST_OF_THE_WORK = 1 / 3  # the whole build waits for the early one
-_KERNEL = (b"kernel", b"__kernel", b"kernel_exec", b"__kernel_exec")
 _LONGEST_PASTED_NAME = 80
 
 
-def narrowed(texts: Texts, before: Texts, instructions: Mapping[str, int]) -> dict[str, bytes] | None:
+def narrowed(
+    texts: Texts, before: Texts, instructions: Mapping[str, int], language: Language
+) -> dict[str, bytes] | None:
     """The files that differ in a program of only the affected kernels. None if that would not pay.
 
     `before` has the last build's text of the files that have changed, and `instructions` its kernels.
     """
     outline.trim()
-    program = _Program(texts)
+    program = _Program(texts, language)
     edited = program.edited(before)
     kernels = [node for node, (_, piece) in enumerate(program.pieces) if program.is_kernel(piece)]
     affected = edited.intersection(kernels)
@@ -44,13 +46,13 @@ def narrowed(texts: Texts, before: Texts, instructions: Mapping[str, int]) -> di
 class _Program:
     """A graph whose nodes are the pieces, then the macros."""
 
-    def __init__(self, texts: Texts) -> None:
+    def __init__(self, texts: Texts, language: Language) -> None:
         self._texts = texts
         self._macros = [macro for text in texts.values() for macro in outline.macros(text)]
         self._names = frozenset(macro.name for macro in self._macros)
         ending = (macro.name for macro in self._macros if macro.ends_a_piece)
         self._whole = self._macros_leading_to(ending, lambda macro: (macro.first_word,))
-        self._kernel_words = self._macros_leading_to(_KERNEL, lambda macro: macro.uses)
+        self._kernel_words = self._macros_leading_to(language.kernel_words, lambda macro: macro.uses)
         self.pieces = [(name, piece) for name, text in texts.items() for piece in self._cut(text)]
         nodes: list[Piece | Macro] = [*(piece for _, piece in self.pieces), *self._macros]
         self._uses = [node.uses for node in nodes]

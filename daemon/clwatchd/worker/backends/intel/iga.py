@@ -9,7 +9,7 @@ import functools
 import os
 import struct
 
-from clwatchd.worker.backends.intel import libraries
+from clwatchd.toolchains import intel
 
 # iga_gen_t, from iga.h.
 PLATFORMS = {
@@ -57,7 +57,7 @@ def _failed(status: int) -> bool:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    paths = [path for path in libraries.installed() if os.path.basename(path).startswith("libiga64")]
+    paths = [path for path in intel.libraries() if os.path.basename(path).startswith("libiga64")]
     try:
         return ctypes.CDLL(paths[0] if paths else "libiga64.so")
     except OSError as error:

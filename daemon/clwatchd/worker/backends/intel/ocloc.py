@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.target import Target
-from clwatchd.toolchains import embedded
+from clwatchd.toolchains import embedded, intel
+from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.analysis import spirv
-from clwatchd.worker.backends import clang, crashes, tool
-from clwatchd.worker.backends.intel import binary, libraries
+from clwatchd.worker.backends import crashes, tool
+from clwatchd.worker.backends.intel import binary
 from clwatchd.worker.backends.interface import Build, Unit, beyond_local_memory, file_identity
 
 _OPTIONS = ("-gline-tables-only", "-cl-kernel-arg-info")
@@ -25,8 +26,8 @@ _WITH_64_KIB = ("gen8", "gen9", "gen11", "xe-lp", "xe-hp", "xe-hpg")  # of local
 
 
 class Ocloc:
-    def __init__(self, program: str) -> None:
-        self._program = program
+    def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
+        self._program = toolchain.location
 
     def targets(self) -> list[Target]:
         usage = tool.run(self._program, "compile", "--help").output.decode(errors="replace")
@@ -38,7 +39,7 @@ class Ocloc:
         if not chips:
             raise UnavailableError(f"{self._program} names no chips; reinstall it")
         disassembler = embedded.find_tool("spirv-dis")
-        identity = file_identity(self._program, *libraries.installed(), *filter(None, [disassembler]))
+        identity = file_identity(self._program, *intel.libraries(), *filter(None, [disassembler]))
         compiler = f"Intel ocloc {self._version()}".strip()
         return [
             Target(f"intel-{chip}", "offline", "intel", f"Intel {chip.upper()}", compiler, identity)
@@ -50,12 +51,8 @@ class Ocloc:
 
     def build(self, unit: Unit) -> Iterator[Build]:
         try:
-            if unit.is_source or spirv.is_spirv(unit.text):
-                yield self._compiled(unit)
-            elif unit.language == "binary":
-                yield binary.describe(unit.text)
-            else:
-                yield clang.refusal(unit, "OpenCL C, SPIR-V and Intel's binaries")
+            needs_compiling = unit.is_source or spirv.is_spirv(unit.text)
+            yield self._compiled(unit) if needs_compiling else binary.describe(unit.text)
         except binary.UnreadableError as error:
             yield Build("error", f"error: {unit.source}: {error}\n")
 
@@ -87,9 +84,8 @@ class Ocloc:
         return replace(build, log=log)
 
     def _version(self) -> str:
-        with (
-            tempfile.TemporaryDirectory() as name
-        ):  # the answer comes as a file, or in newer releases as text
+        # The answer comes as a file, or in newer releases as text.
+        with tempfile.TemporaryDirectory() as name:
             outcome = tool.run(self._program, "query", "OCL_DRIVER_VERSION", cwd=Path(name))
             answer = b"".join(path.read_bytes() for path in Path(name).iterdir()) or outcome.output
         match = re.search(rb"\d+\.[\d.]+", answer)

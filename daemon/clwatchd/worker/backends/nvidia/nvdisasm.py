@@ -9,10 +9,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.protocol.record import Record
+from clwatchd.toolchains import nvidia
 from clwatchd.worker.analysis import sass
 from clwatchd.worker.analysis.listing import Instruction
 from clwatchd.worker.backends import tool
-from clwatchd.worker.backends.nvidia import tools
 
 # nvdisasm 13.0 counts nothing in a cubin where a kernel has 255 registers, as any that spills does.
 # It is told 254, which changes no count: the last two are reserved, and no instruction names them.
@@ -27,12 +27,12 @@ class Sass(Record):
 
 def disassemble(cubin: bytes, ptx_lines: bool) -> Iterator[Sass]:
     """With the first nvdisasm that reads it. `ptx_lines` asks for lines of the PTX, not of its source."""
-    reason = f"nvdisasm is not installed; {tools.REMEDY}"
+    reason = f"nvdisasm is not installed; {nvidia.REMEDY}"
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as beside:
         listed, counted_in = Path(folder, "listed.cubin"), Path(folder, "counted.cubin")
         listed.write_bytes(cubin)
         counted_in.write_bytes(_ALL_REGISTERS.sub(b"\\1\xfe", cubin))
-        for program in tools.programs("nvdisasm"):
+        for program in nvidia.programs("nvdisasm"):
             command = (program, "--print-code", "--no-vliw")
             counting = beside.submit(tool.run, *command, counted_in, "--life-range-mode", "count")
             printed = tool.run(

@@ -3,16 +3,19 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.record import digest
 from clwatch.protocol.target import Target
+from clwatchd.toolchains import libclc, nvidia
+from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.analysis.ptx import Module
 from clwatchd.worker.backends import clang, tool
 from clwatchd.worker.backends.interface import Build, Unit, file_identity
-from clwatchd.worker.backends.nvidia import cubin, images, lowering, ptxas, supplied, tools
+from clwatchd.worker.backends.nvidia import cubin, images, lowering, ptxas, supplied
 
 _TRIPLE = ("-target", "nvptx64-unknown-nvidiacl")
 # What NVIDIA's compiler defines, and the keyword that it takes.
@@ -27,17 +30,17 @@ _FAMILIES = {5: "Maxwell", 6: "Pascal", 7: "Volta", 8: "Ampere", 9: "Hopper", 75
 
 
 class Offline:
-    def __init__(self) -> None:
-        self._assemblers = list(filter(None, map(ptxas.describe, tools.programs("ptxas"))))
+    def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
+        self._assemblers = list(filter(None, map(ptxas.describe, nvidia.programs("ptxas"))))
         if not self._assemblers:
-            raise UnavailableError(f"ptxas does not run; {tools.REMEDY}")
-        self._clang = next(iter(clang.programs()), None)
-        self._libclc, self._libdevice = clang.libclc("nvptx64--nvidiacl.bc"), tools.libdevice()
+            raise UnavailableError(f"ptxas does not run; {nvidia.REMEDY}")
+        self._clang = libclc.clang()
+        self._libclc, self._libdevice = libclc.library("nvptx64--nvidiacl.bc"), nvidia.libdevice()
         self._machines: dict[str, clang.Machine] = {}
 
     def targets(self) -> list[Target]:
         parts = filter(None, (self._clang, self._libclc))
-        identity = digest(tools.identity(), file_identity(*parts))
+        identity = digest(file_identity(*nvidia.readable()), file_identity(*parts))
         front = ""
         if self._clang and self._libclc:
             front = f"clang {clang.version(self._clang)} with libclc (not NVIDIA's front end), "
@@ -70,10 +73,8 @@ class Offline:
                 yield from self._assemble(unit, made.build, ptx)
         elif unit.language == "binary" and cubin.is_cubin(unit.text):
             yield from _of_cubin(unit)
-        elif unit.language in ("ptx", "binary"):
-            yield from self._assemble(unit, Build("partial", ""), lowering.as_ptx(unit.text))
         else:
-            yield clang.refusal(unit, "OpenCL C, PTX and cubins")
+            yield from self._assemble(unit, Build("partial", ""), lowering.as_ptx(unit.text))
 
     def _assemble(self, unit: Unit, start: Build, ptx: bytes) -> Iterator[Build]:
         module = Module(ptx)
@@ -99,9 +100,9 @@ class Offline:
 
     def _front_end(self, target: Target) -> tuple[str, clang.Machine]:
         if not (self._clang and self._libclc):
-            raise UnavailableError(f"to build OpenCL source for {target.name}, install {clang.INSTALL}")
+            raise UnavailableError(f"to build OpenCL source for {target.name}, install {libclc.INSTALL}")
         if not self._libdevice:
-            raise UnavailableError(f"{target.name} needs NVIDIA's libdevice.10.bc; {tools.REMEDY}")
+            raise UnavailableError(f"{target.name} needs NVIDIA's libdevice.10.bc; {nvidia.REMEDY}")
         if target.name not in self._machines:
             # Asking for no version of PTX gives the oldest that has the chip, whichever CUDA is installed.
             arguments = (*_TRIPLE, f"-march={self._chip(self._clang, target)}", "--cuda-feature=-ptx42")

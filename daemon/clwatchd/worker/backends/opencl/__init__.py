@@ -6,18 +6,6 @@ from pathlib import Path
 
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.backends.interface import Compiler
-from clwatchd.worker.backends.opencl import icd
-
-INSTALL = "your device's OpenCL driver; for the CPU, run `clwatchd toolchain install`"
-EMBEDDED = True
-
-
-def claims(name: str) -> bool:
-    return False
-
-
-def locate() -> list[Toolchain]:
-    return icd.toolchains()
 
 
 def load(toolchain: Toolchain, scratch: Path) -> Compiler:

@@ -13,8 +13,8 @@ import msgspec
 from msgspec.structs import replace
 
 from clwatch.protocol.errors import ClwatchError
+from clwatchd.toolchains import amd as offline
 from clwatchd.worker.analysis import amdgcn
-from clwatchd.worker.backends import amd as offline
 from clwatchd.worker.backends import tool
 from clwatchd.worker.backends.amd import code_object
 from clwatchd.worker.backends.amd.elf import CodeObject, CodeObjectError

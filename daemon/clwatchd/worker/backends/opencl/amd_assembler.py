@@ -8,14 +8,15 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from clwatchd.worker.backends import amd
+from clwatchd.toolchains import amd
+from clwatchd.worker.backends.amd.compiler import AmdCompiler
 from clwatchd.worker.backends.interface import Build, Unit
 
 
 def build(unit: Unit, scratch: Path) -> Build:
     chip = re.search(r"gfx\w+", unit.target.description)
     for toolchain in amd.locate():
-        compiler = amd.load(toolchain, scratch)
+        compiler = AmdCompiler(toolchain, scratch)
         for target in compiler.targets():
             if chip and target.name == chip[0]:
                 *_, last = compiler.build(replace(unit, target=target))

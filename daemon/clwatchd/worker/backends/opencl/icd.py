@@ -1,60 +1,7 @@
-"""Finds the host's OpenCL drivers as an ICD loader would, but loads none of them."""
+"""Chooses the driver that the ICD loader shows."""
 
 import os
 from pathlib import Path
-
-from clwatch.protocol.record import Record
-from clwatchd.toolchains import embedded
-from clwatchd.toolchains.toolchain import Toolchain
-from clwatchd.worker.backends import loader
-from clwatchd.worker.backends.nvidia import tools
-
-VENDORS = "/etc/OpenCL/vendors"
-_NVIDIA = "libnvidia-opencl.so.1"
-# What a driver under its own prefix (ROCm, conda, an unpacked package) reads there. Never the
-# whole prefix: that may be a home folder.
-_PREFIX_PARTS = ("lib", "lib64", "bin", "llvm", "amdgcn", "share/pocl", "x86_64-conda-linux-gnu")
-
-
-class Entry(Record):
-    """One mention of a driver."""
-
-    origin: str
-    """The .icd file or the environment variable that names it."""
-    name: str
-    """The library as it is written there. Empty if the file cannot be read."""
-    library: str | None
-    """Its real path, if it exists."""
-
-
-def entries() -> list[Entry]:
-    """In the loader's order, with the broken and the repeated ones."""
-    named = filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(":"))
-    found = [Entry("OCL_ICD_FILENAMES", name, _resolve(name)) for name in named]
-    folder = Path(os.environ.get("OPENCL_VENDOR_PATH") or VENDORS)
-    chosen = os.environ.get("OCL_ICD_VENDORS") or str(folder)
-    if os.path.isdir(chosen):
-        found += map(_read, sorted(Path(chosen).glob("*.icd")))
-    elif chosen.endswith(".icd"):
-        in_folder = "/" not in chosen and os.path.exists(folder / chosen)
-        found.append(_read(folder / chosen if in_folder else Path(chosen)))
-    elif ".so" in os.path.basename(chosen):
-        found.append(Entry("OCL_ICD_VENDORS", chosen, _resolve(chosen)))
-    return found
-
-
-def toolchains() -> list[Toolchain]:
-    """One for each driver. One that is named but absent stays, so that loading it says what is wrong."""
-    libraries = [entry.library or entry.name for entry in entries()]
-    libraries.append(_resolve(_NVIDIA) or "")  # containers get the library, but seldom its .icd file
-    prefix = embedded.installed()
-    ours = _resolve(f"{prefix}/lib/libpocl.so.2") if prefix else None
-    found = [
-        Toolchain("opencl", library, "system", _readable(library))
-        for library in dict.fromkeys(libraries)
-        if library and library != ours
-    ]
-    return [*found, Toolchain("opencl", ours, "embedded")] if ours else found
 
 
 def select(library: str, scratch: Path) -> None:
@@ -66,37 +13,3 @@ def select(library: str, scratch: Path) -> None:
     # pyopencl's own loader adds the drivers under PYOPENCL_HOME.
     for name in ("OCL_ICD_FILENAMES", "PYOPENCL_HOME", "OPENCL_LAYERS"):
         os.environ.pop(name, None)
-
-
-def _read(path: Path) -> Entry:
-    try:
-        name = os.fsdecode(path.read_bytes().partition(b"\n")[0].strip().replace(b"\0", b""))
-    except OSError:
-        name = ""
-    return Entry(str(path), name, _resolve(name) if name else None)
-
-
-def _resolve(name: str) -> str | None:
-    """The file that `dlopen` would take."""
-    if "/" in name:
-        candidates = [name]
-    else:
-        candidates = [os.path.join(folder, name) for folder in _library_path()]
-        candidates += loader.known_paths(name)
-        candidates += [f"{folder}/{name}" for folder in ("/usr/lib64", "/usr/lib")]
-        candidates += map(str, Path("/usr/lib").glob(f"{os.uname().machine}-linux-*/{name}"))
-    return next((os.path.realpath(path) for path in candidates if os.path.isfile(path)), None)
-
-
-def _library_path() -> list[str]:
-    return [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.isabs(folder)]
-
-
-def _readable(library: str) -> tuple[str, ...]:
-    if not os.path.isfile(library):
-        return ()
-    path = Path(library)
-    prefixes = [folder.parent for folder in path.parents if folder.name in ("lib", "lib64")][:1]
-    parts = [str(prefix / part) for prefix in prefixes for part in _PREFIX_PARTS]
-    folders = filter(os.path.isdir, dict.fromkeys((str(path.parent), *parts, *_library_path())))
-    return (*folders, *(tools.readable() if path.name.startswith("libnvidia") else ()))

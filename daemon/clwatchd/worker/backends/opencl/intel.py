@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from clwatchd.toolchains import intel
 from clwatchd.toolchains.embedded import find_tool
-from clwatchd.worker.backends.intel import binary, libraries
+from clwatchd.worker.backends.intel import binary
 from clwatchd.worker.backends.interface import Build, Unit, file_identity
 from clwatchd.worker.backends.opencl.plain import loadable, log
 from clwatchd.worker.backends.opencl.vendor import RefusedError, with_kernels
@@ -22,7 +23,7 @@ OPTIONS: tuple[str, ...] = ("-gline-tables-only",)
 
 def identity() -> str:
     """The compiler is a package of its own, which the driver loads."""
-    return file_identity(*libraries.installed(), *filter(None, [find_tool("spirv-dis")]))
+    return file_identity(*intel.libraries(), *filter(None, [find_tool("spirv-dis")]))
 
 
 def stages(unit: Unit, base: Build) -> Iterator[Build]:

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from clwatch.protocol.record import digest
 from clwatch.protocol.report import Kernel
+from clwatchd.toolchains import nvidia
 from clwatchd.worker.analysis import ptx as ptx_text
-from clwatchd.worker.backends.interface import Build, Unit
-from clwatchd.worker.backends.nvidia import cubin, driver_log, lowering, ptxas, tools
+from clwatchd.worker.backends.interface import Build, Unit, file_identity
+from clwatchd.worker.backends.nvidia import cubin, driver_log, lowering, ptxas
 from clwatchd.worker.backends.opencl.vendor import RefusedError
 
 # A build that the driver finds in its cache has no figures in its log.
@@ -21,7 +22,7 @@ _REPORT = re.compile(r"(?m)^ptxas .*\n?")
 
 
 def identity() -> str:
-    return tools.identity()
+    return file_identity(*nvidia.readable())
 
 
 def loadable(unit: Unit) -> bytes:
@@ -52,7 +53,7 @@ def stages(unit: Unit, base: Build) -> Iterator[Build]:
     # The driver compiles for the GPU's own features, `sm_90a`, where the PTX says `sm_90`.
     architecture = ptxas.architecture(base.log) or module.architecture or ""
     reasons = []
-    for assembler in filter(None, map(ptxas.describe, tools.programs("ptxas"))):
+    for assembler in filter(None, map(ptxas.describe, nvidia.programs("ptxas"))):
         name = f"ptxas {assembler.release}"
         if _major(assembler.release) > _major(_cuda_release()):
             reasons.append(f"a cubin from {name} does not load in a driver for CUDA {_cuda_release()}")
@@ -83,7 +84,9 @@ def _drivers_figures(base: Build) -> dict[str, Kernel]:
 
 
 def _without_ptxas(unit: Unit, first: Build, module: ptx_text.Module, reasons: list[str]) -> Build:
-    remedy = f"install the CUDA {_cuda_release()} toolkit, which fits the driver" if reasons else tools.REMEDY
+    remedy = (
+        f"install the CUDA {_cuda_release()} toolkit, which fits the driver" if reasons else nvidia.REMEDY
+    )
     reason = f"{'; '.join(dict.fromkeys(reasons)) or 'ptxas is not installed'}; {remedy}"
     # One driver makes the same code from the same PTX and options.
     code = Kernel(code_sha256=digest(unit.target.identity, unit.options, module.code()))

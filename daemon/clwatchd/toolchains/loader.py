@@ -9,6 +9,10 @@ import subprocess
 _CACHE = "/etc/ld.so.cache"
 
 
+def library_path() -> list[str]:
+    return [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.isabs(folder)]
+
+
 def known_paths(name: str) -> list[str]:
     """Without the 32-bit twins that NVIDIA's packages bring."""
     return _libraries(os.stat(_CACHE).st_mtime_ns if os.path.exists(_CACHE) else None).get(name, [])

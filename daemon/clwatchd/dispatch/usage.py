@@ -11,7 +11,12 @@ from pathlib import Path
 
 from clwatch.protocol import limits
 from clwatch.protocol.record import Record
-from clwatchd.worker.confine import resources
+from clwatchd.startup import memory_limit_mib
+
+OUT_OF_MEMORY = re.compile(
+    r"LLVM ERROR: out of memory|std::bad_alloc|\bMemoryError(?!.*MEM_OBJECT)|OUT_OF_HOST_MEMORY|Cannot allocate memory"
+)
+"""How compilers, drivers and Python say that an allocation on the host was refused."""
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _RESIDENT = re.compile(rb"(?m)^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)")
@@ -33,6 +38,13 @@ class Usage(Record):
     """Which limit it has passed, as a message that stands alone."""
 
 
+def out_of_memory(configured: int | None) -> str:
+    return (
+        f"the job ran out of memory; a worker may use {memory_limit_mib(configured)} MiB. "
+        "If it needs more, raise `limits.memory_mib` in the daemon's configuration"
+    )
+
+
 def measure(subjects: list[Subject]) -> list[Usage]:
     """Reads all of /proc, since a process whose parent has ended is known only by its group."""
     members: defaultdict[int, list[str]] = defaultdict(list)
@@ -52,11 +64,11 @@ def _usage(subject: Subject, processes: list[str], ticks: int) -> Usage:
             break
     if file_bytes > _RESERVE_BYTES / 4 and _free_bytes(subject.scratch) < min(file_bytes, _RESERVE_BYTES):
         excess = f"the job was filling the disk that holds {Path(subject.scratch).parent}"
-    most_kib = resources.memory_limit_mib(subject.memory_mib) * 1024
+    most_kib = memory_limit_mib(subject.memory_mib) * 1024
     # The first sum is quick, but counts a page once for each process that shares it.
     sums = (("status", _RESIDENT), ("smaps_rollup", _PROPORTIONAL))
     if all(_kib(processes, file, pattern) > most_kib for file, pattern in sums):
-        excess = resources.out_of_memory(subject.memory_mib)
+        excess = out_of_memory(subject.memory_mib)
     return Usage(ticks / _TICKS_PER_SECOND, file_bytes, excess)
 
 

@@ -2,15 +2,23 @@
 
 import importlib.util
 import os
+import re
 import shutil
 from pathlib import Path
 
-from clwatchd.worker.backends.interface import file_identity
+from clwatchd.toolchains import libclc
+from clwatchd.toolchains.toolchain import Backend, Toolchain
 
-SOURCES = "the CUDA toolkit, or `pip install nvidia-cuda-nvcc nvidia-cuda-nvdisasm` beside clwatchd"
-REMEDY = f"install {SOURCES}"
+_WHERE = "the CUDA toolkit, or `pip install nvidia-cuda-nvcc nvidia-cuda-nvdisasm` beside clwatchd"
+REMEDY = f"install {_WHERE}"
 _SYSTEM_CUDA = "/usr/local/cuda"
 _DEBIAN_LIBDEVICE = "/usr/lib/nvidia-cuda-toolkit/libdevice/libdevice.10.bc"
+
+
+def locate() -> list[Toolchain]:
+    """One for all of the host's releases of ptxas, since each knows other chips."""
+    paths = (*readable(), *(libclc.readable(clang) if (clang := libclc.clang()) else ()))
+    return [Toolchain("nvidia", ptxas, "system", paths) for ptxas in programs("ptxas")[:1]]
 
 
 def programs(name: str) -> list[str]:
@@ -31,10 +39,6 @@ def readable() -> tuple[str, ...]:
     return tuple(filter(None, (*programs("ptxas"), *programs("nvdisasm"), libdevice())))
 
 
-def identity() -> str:
-    return file_identity(*readable())
-
-
 def _roots() -> list[Path]:
     named = [os.environ.get("CUDA_HOME", ""), os.environ.get("CUDA_PATH", ""), _SYSTEM_CUDA]
     wheels = importlib.util.find_spec("nvidia")
@@ -42,3 +46,15 @@ def _roots() -> list[Path]:
     # CUDA 13's wheels share the folder `cu13`; CUDA 12's has ptxas in `cuda_nvcc`.
     ours = [Path(folder, part) for folder in folders for part in ("cu13", "cuda_nvcc")]
     return [*(Path(root) for root in named if os.path.isabs(root)), *ours]
+
+
+BACKEND = Backend(
+    "nvidia",
+    "nvidia.offline:Offline",
+    ("opencl", "clcpp", "ptx", "binary"),
+    locate,
+    f"ptxas ({_WHERE}), and for OpenCL source {libclc.INSTALL}",
+    re.compile(r"sm_?\d+[a-z]?").fullmatch,
+    # Any NVIDIA GPU tries PTX.
+    loads_on=lambda written_for, device: written_for.startswith("sm_") and device.vendor == "nvidia",
+)

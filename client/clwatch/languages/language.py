@@ -1,0 +1,30 @@
+"""What clwatch must know of a language, apart from how to compile it."""
+
+import re
+from collections.abc import Callable
+
+from clwatch.protocol.record import Record
+from clwatch.protocol.snapshot import LanguageName
+
+
+class Language(Record):
+    name: LanguageName
+    title: str
+    suffixes: tuple[str, ...] = ()
+    api: str = ""
+    """What a source language's programs are written for. A compiler's output has none."""
+    comment: str = "//"
+    header_suffixes: tuple[str, ...] = ()
+    kernel: re.Pattern[bytes] | None = None
+    """Matches in a file that seems to define a kernel, once its comments are blanked."""
+    kernel_words: tuple[bytes, ...] = ()
+    """Each makes a function a kernel, directly or through a macro."""
+    sample: bytes = b""
+    """A small kernel that every working toolchain builds."""
+    options: Callable[[tuple[str, ...]], tuple[str, ...]] = tuple
+    """Gives the options for its files, from those of the project."""
+
+    @property
+    def is_source(self) -> bool:
+        """Source goes through the C preprocessor, so it has defines and includes."""
+        return bool(self.api)

@@ -1,0 +1,27 @@
+"""The back ends. To add one, declare it beside this file, name it here, and give it a compiler in the worker."""
+
+from collections.abc import Collection
+
+from clwatch.languages import LANGUAGES
+from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.snapshot import LanguageName
+from clwatch.protocol.target import Target
+from clwatchd.toolchains import amd, cypress, intel, nvidia, opencl, spirv
+from clwatchd.toolchains.toolchain import Backend
+
+BACKENDS = {one.BACKEND.name: one.BACKEND for one in (opencl, amd, nvidia, intel, spirv, cypress)}
+LIVE = [backend for backend in BACKENDS.values() if not backend.claims]
+
+
+def serving(target: str, languages: Collection[LanguageName]) -> list[Backend]:
+    """Those that may have this target and take all these languages, the preferred one first."""
+    family = [backend for backend in BACKENDS.values() if backend.claims and backend.claims(target)] or LIVE
+    if able := [backend for backend in family if set(languages).issubset(backend.languages)]:
+        return able
+    taken = dict.fromkeys(LANGUAGES[name].title for backend in family for name in backend.languages)
+    given = " made from ".join(LANGUAGES[name].title for name in languages)
+    raise ClwatchError(f"the target {target} does not take {given}; it takes {', '.join(taken)}")
+
+
+def loads_on(written_for: str, device: Target) -> bool:
+    return device.live and any(backend.loads_on(written_for, device) for backend in BACKENDS.values())
