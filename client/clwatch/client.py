@@ -38,7 +38,7 @@ class Client:
 
     def __init__(self, out: Path | None, *, once: bool) -> None:
         """With no `out`, results stay in memory."""
-        self._once = once
+        self.once = once
         self._settings = _settings(Request())
         self._variables = encoded_driver_variables()
         self._sink: Sink = MemorySink()
@@ -83,7 +83,7 @@ class Client:
 
     def subscribe(self, hosts: Sequence[str]) -> None:
         """Follows the projects that those daemons watch themselves."""
-        self.peers = {host: Peer(route(host), self._sink, subscribe=True, once=self._once) for host in hosts}
+        self.peers = {host: Peer(route(host), self._sink, subscribe=True, once=self.once) for host in hosts}
 
     def interrupt(self) -> None:
         """Ends `events`. May be called from another thread."""
@@ -99,8 +99,8 @@ class Client:
             peers = list(self.peers.values())
             for peer in peers:
                 yield from peer.step()
-            if all(peer.finished if self._once else peer.health.state == "refused" for peer in peers) and (
-                peers or self._once
+            if all(peer.finished if self.once else peer.health.state == "refused" for peer in peers) and (
+                peers or self.once
             ):
                 return
             yield None
@@ -121,7 +121,7 @@ class Client:
         return digest(self._settings, host == LOCAL and self._variables)
 
     def _follow(self, projects: list[Project]) -> None:
-        if self._once:
+        if self.once:
             for project in with_nested(projects, [], Project.rescan):
                 self._saves.put((project, project.snapshot))
         else:
@@ -152,7 +152,7 @@ class Client:
     def _peer(self, host: str) -> Peer:
         host = host if "://" in host else host.strip().lower()
         if host not in self.peers:
-            self.peers[host] = Peer(route(host), self._sink, subscribe=False, once=self._once)
+            self.peers[host] = Peer(route(host), self._sink, subscribe=False, once=self.once)
         return self.peers[host]
 
     def _fence(self, root: Path, config: Config | None) -> Fence | None:

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from clwatch.client import LOCAL
 from clwatch.config.merge import flags_for
 from clwatch.config.reading import read_config
-from clwatch.hosts.ask import Asker
-from clwatch.protocol import messages as m
+from clwatch.hosts.ask import Asker, ask_targets
 from clwatch.protocol.errors import ClwatchError, UsageError
 from clwatch.protocol.history import Revision
 from clwatch.protocol.report import Report, Slot
@@ -61,8 +60,7 @@ class HostTargets:
 
     @cached_property
     def _known(self) -> dict[str, Target]:
-        with Asker(self._host, start=True) as asker:
-            return {target.name: target for target in asker.ask(m.AskTargets(), m.Targets).targets}
+        return {target.name: target for target in ask_targets(self._host).targets}
 
     def labels(self, name: str) -> Iterator[str]:
         """All that a target goes by: its name, aliases and vendor, and `devices`, `cpu` or `gpu`."""

@@ -48,10 +48,8 @@ class Gate:
         """Returns how many entries each file has."""
         counts = {}
         for root, scope in self._scopes(outcome).items():
-            file, new = (
-                self._file or root / baseline.NAME,
-                [baseline.of(one, scope) for one in scope.subjects],
-            )
+            file = self._file or root / baseline.NAME
+            new = [baseline.of(one, scope) for one in scope.subjects]
             keeps = partial(_stays, scope, {"", *(kernel.device for kernel in new)})
             counts[file] = baseline.save(file, new, keeps, timed=self._request.run)
         return counts

@@ -13,8 +13,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace, *, once: bool = True) -> int:
     request = options.request(arguments)
-    with Client(arguments.out, once=True) as client:
+    with Client(arguments.out, once=once) as client:
         client.send(arguments.paths, request, arguments.hosts)
-        return follow.once(client, request.kernels, as_json=arguments.json)
+        return follow.show(client, request.kernels, as_json=arguments.json)

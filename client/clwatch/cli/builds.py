@@ -4,13 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from clwatch import past
-from clwatch.api import make_request
-from clwatch.cli import options
 from clwatch.client import Client
-from clwatch.config.merge import split_define
 from clwatch.protocol.errors import UsageError, suggest
 from clwatch.protocol.history import Revision
 from clwatch.protocol.record import Record
@@ -46,30 +41,6 @@ def revision_number(text: str) -> int:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a number from `clwatch history`; `diff --baseline` takes a git revision"
         ) from None
-
-
-def add_compiling(parser: argparse.ArgumentParser) -> None:
-    """The options of `build` that decide what is compiled."""
-    for flags, dest, metavar, about in (
-        (("-t", "--target"), "targets", "TARGET", "devices (default), cpu, gpu, gfx1100, ..."),
-        (("-D",), "defines", "NAME[=VALUE]", "define a macro"),
-        (("-I",), "include", "DIR", "look for headers there too"),
-    ):
-        parser.add_argument(*flags, dest=dest, metavar=metavar, action="append", default=[], help=about)
-    options.add_hosts(parser)
-    parser.add_argument("--options", metavar="STRING", default="", help="as for clBuildProgram")
-
-
-def compiling(arguments: argparse.Namespace) -> Request:
-    defines = dict(map(split_define, arguments.defines))
-    request = make_request(
-        targets=arguments.targets,
-        defines=defines,
-        include=arguments.include,
-        options=arguments.options,
-        run=False,
-    )
-    return replace(request, aside=True)
 
 
 def build(paths: Sequence[str], request: Request, hosts: Sequence[str]) -> Outcome:

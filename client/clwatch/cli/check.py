@@ -1,4 +1,5 @@
 import argparse
+import contextlib
 import sys
 from collections import Counter
 from functools import partial
@@ -22,7 +23,7 @@ _SET_UP = f"add a [[budget]] to {CONFIG_NAME}, run `clwatch check --save`, or gi
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="*", help="a file or folder (default: this folder)")
+    options.add_optional_sources(parser)
     options.add_choices(parser)
     parser.add_argument("--save", action="store_true", help="make these results the baseline")
     about = f"the baseline to read or save (default: {baseline.NAME} in the project's folder)"
@@ -35,18 +36,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _percent(text: str) -> float:
-    try:
+    with contextlib.suppress(ValueError):
         if 0 <= (value := float(text.removesuffix("%"))) < 1e6:
             return value / 100
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a percentage such as 2.5")
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.baseline and (arguments.save or arguments.baseline_file):
         raise UsageError("--baseline names a git revision, and cannot go with --save or --baseline-file")
-    paths, request = arguments.paths or ["."], replace(options.request(arguments), aside=True)
+    paths, request = arguments.paths, replace(options.request(arguments), aside=True)
     build = partial(builds.build, hosts=arguments.hosts)
     gate = Gate(paths, request, arguments.baseline_file, arguments.tolerance, build)
     outcome = build(paths, request)
@@ -80,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
         (f"{findings.compared} compared", *(f"{count} {level}" for level, count in counts.items()))
     )
     lines = [
-        f"saved {words.short_path(file)}: {count} kernel{'s' * (count != 1)}" for file, count in saved.items()
+        f"saved {words.short_path(file)}: {words.counted(count, 'kernel')}" for file, count in saved.items()
     ]
     lines += ["the baseline was not saved"] * (arguments.save and not saved)
     lines += [f"check {'failed' if code else 'passed'}: {summary}"] * bool(
@@ -111,14 +110,8 @@ def _confirmed(first: list[CheckVerdict], second: list[CheckVerdict]) -> list[Ch
 
 def _line(verdict: CheckVerdict, severity: str, *, hosts: bool) -> str:
     """`file:line: error: kernel for target: message`, as editors and CI logs know it."""
-    place = ":".join(
-        str(part) for part in (words.short_path(verdict.file or "clwatch"), verdict.line) if part
-    )
-    launch = "" if verdict.launch in (None, "default") else f" ({verdict.launch})"
-    who = (
-        f"{verdict.kernel}{launch} for {f'{verdict.host}/' * hosts}{verdict.target}: "
-        if verdict.kernel
-        else ""
-    )
+    place = words.location(words.short_path(verdict.file or "clwatch"), verdict.line)
+    target = f"{verdict.host}/{verdict.target}" if hosts else verdict.target
+    who = f"{words.launch(verdict.kernel, verdict.launch)} for {target}: " if verdict.kernel else ""
     unchecked = "not checked: " * (verdict.level == "unchecked")
     return f"{place}: {severity}: {unchecked}{who}{verdict.message}"

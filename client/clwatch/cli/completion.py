@@ -55,14 +55,12 @@ def _hosts(**_: object) -> list[str]:
 
 def _targets(parsed_args: argparse.Namespace, **_: object) -> dict[str, str]:
     """Those of the hosts on the line so far. Never over ssh, which may ask for a password."""
-    from clwatch.hosts.ask import Asker
-    from clwatch.protocol import messages as m
+    from clwatch.hosts.ask import ask_targets
 
     found = dict(_GROUPS)
     for host in [host for host in getattr(parsed_args, "hosts", ()) if "://" not in host] or ["local"]:
         try:
-            with Asker(host, start=True) as asker:
-                targets = asker.ask(m.AskTargets(), m.Targets).targets
+            targets = ask_targets(host).targets
         except ClwatchError:
             continue
         for target in targets:

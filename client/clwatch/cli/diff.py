@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from clwatch import past
-from clwatch.cli import builds
+from clwatch.cli import builds, options
 from clwatch.cli.builds import GoodBuild
 from clwatch.config.merge import split_define
 from clwatch.protocol.base import Unmatched
@@ -33,9 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "Compare FILE with its previous save. Give -r, -t, --host or one macro's -D twice to compare "
         "those two instead."
     )
-    parser.add_argument("file", metavar="FILE", help="a kernel file")
-    parser.add_argument("kernel", metavar="KERNEL", nargs="?", help="only this kernel")
-    builds.add_compiling(parser)
+    options.add_file(parser)
     parser.add_argument(
         "-r",
         "--revision",
@@ -100,7 +98,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _sides(arguments: argparse.Namespace) -> tuple[Side, Side]:
     """What is given once holds for both, but for a revision: that is compared with the file as it is now."""
-    request, values = builds.compiling(arguments), dict[str, list[str]]()
+    request, values = options.compiling(arguments), dict[str, list[str]]()
     for name, value in map(split_define, arguments.defines):
         values.setdefault(name, []).append(value)
 

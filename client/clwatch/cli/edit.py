@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clwatch.cli import builds
+from clwatch.cli import builds, options
 from clwatch.client import Client
 from clwatch.languages import EDITABLE_SUFFIXES, assembly, suffix
 from clwatch.languages.assembly import Origin
@@ -28,14 +28,14 @@ _KINDS = {ending: language.title for ending, language in EDITABLE_SUFFIXES.items
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a kernel file")
-    builds.add_compiling(parser)
+    options.add_compiling(parser)
     parser.add_argument("--il", action="store_true", help="on AMD, copy the LLVM IR instead of the assembly")
     about = "the new file, ending in .s, .ptx or .ll (default: beside FILE, named after it and the target)"
     parser.add_argument("-o", "--out", metavar="COPY", type=Path, help=about)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    file, out, request = Path(arguments.file), arguments.out, builds.compiling(arguments)
+    file, out, request = Path(arguments.file), arguments.out, options.compiling(arguments)
     if file.is_dir():
         raise UsageError(f"{file} is a folder; name one kernel file")
     if suffix(file.name) in EDITABLE_SUFFIXES:

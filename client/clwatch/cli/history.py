@@ -15,13 +15,10 @@ _TABLE_SAVES = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="*", help="a file or folder (default: this folder)")
-    for flags, dest, metavar, about in (
-        (("-t", "--target"), "targets", "TARGET", "only this target"),
-        (("-D",), "defines", "NAME[=VALUE]", "only builds that had this macro"),
-        (("--kernel",), "kernels", "NAME", "only this kernel"),
-    ):
-        parser.add_argument(*flags, dest=dest, metavar=metavar, action="append", default=[], help=about)
+    options.add_optional_sources(parser)
+    options.add_repeatable(parser, "targets", "only this target")
+    options.add_repeatable(parser, "defines", "only builds that had this macro")
+    options.add_repeatable(parser, "kernels", "only this kernel")
     options.add_hosts(parser)
     about = f"only the last N saves of each (default: {_TABLE_SAVES} in the table, all in JSON and CSV)"
     parser.add_argument("-n", "--last", metavar="N", type=int, help=about)
@@ -36,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     last = arguments.last or (sys.maxsize if arguments.json or arguments.csv else _TABLE_SAVES)
     defines = dict(map(split_define, arguments.defines))
     request = make_request(targets=arguments.targets, defines=defines, kernels=arguments.kernels)
-    paths, revisions, older = arguments.paths or ["."], [], 0
+    paths, revisions, older = arguments.paths, [], 0
     for save in past.saves(paths, request, arguments.hosts):
         if save.age < last:
             revisions.append(save.revision)

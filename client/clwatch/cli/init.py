@@ -4,7 +4,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from clwatch.cli import builds
+from clwatch.cli import builds, options
 from clwatch.config.merge import program_tables, runs_for
 from clwatch.config.reading import read_config
 from clwatch.protocol.settings import CONFIG_NAME
@@ -19,13 +19,11 @@ _AXIS = re.compile(r"\bget_(?:global|local|group)_id\s*\(\s*([12])u?\s*\)")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a kernel file, or a folder of them")
-    parser.add_argument("kernel", metavar="KERNEL", nargs="?", help="only this kernel")
-    builds.add_compiling(parser)
+    options.add_file(parser, "a kernel file, or a folder of them")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    made, code = builds.now(arguments.file, builds.compiling(arguments), arguments.hosts)
+    made, code = builds.now(arguments.file, options.compiling(arguments), arguments.hosts)
     builds.require_kernel(arguments.kernel, made)
     projects: dict[str, dict[tuple[str, str], Result]] = {}
     for result in (build.result for build in made):

@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     with Client(arguments.out, once=True) as client:
         # As text, so that no clwatch.toml nearby adds its variants and options to what is compiled already.
         client.send_text(_name(path), content, request, arguments.hosts)
-        return follow.once(client, request.kernels, as_json=arguments.json)
+        return follow.show(client, request.kernels, as_json=arguments.json)
 
 
 def _read(path: Path) -> bytes:

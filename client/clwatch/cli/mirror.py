@@ -17,4 +17,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     with Client(arguments.out, once=arguments.once) as client:
         client.subscribe(arguments.hosts)
-        return (follow.once if arguments.once else follow.forever)(client, (), as_json=arguments.json)
+        return follow.show(client, (), as_json=arguments.json)

@@ -3,11 +3,20 @@
 import argparse
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from clwatch.api import make_request
 from clwatch.config.merge import split_define
 from clwatch.protocol.settings import Request
 
 DEFAULT_OUT = Path("clwatch-out")
+_REPEATABLE = {
+    "targets": ("TARGET", "-t", "--target"),
+    "defines": ("NAME[=VALUE]", "-D"),
+    "include": ("DIR", "-I"),
+    "kernels": ("NAME", "--kernel"),
+    "hosts": ("HOST", "--host"),
+}
 
 
 def add_sources(parser: argparse.ArgumentParser) -> None:
@@ -15,25 +24,40 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     add_choices(parser)
 
 
-def add_choices(parser: argparse.ArgumentParser) -> None:
-    def repeatable(*flags: str, dest: str, metavar: str, help: str) -> None:
-        parser.add_argument(*flags, dest=dest, metavar=metavar, action="append", default=[], help=help)
+def add_optional_sources(parser: argparse.ArgumentParser) -> None:
+    about = "a file or folder (default: this folder)"
+    parser.add_argument("paths", metavar="PATH", nargs="*", default=["."], help=about)
 
-    repeatable(
-        "-t", "--target", dest="targets", metavar="TARGET", help="devices (default), cpu, gpu, gfx1100, ..."
-    )
-    repeatable("-D", dest="defines", metavar="NAME[=VALUE]", help="define a macro")
-    repeatable("-I", dest="include", metavar="DIR", help="look for headers there too")
-    repeatable("--kernel", dest="kernels", metavar="NAME", help="show and time only this kernel")
+
+def add_file(parser: argparse.ArgumentParser, about: str = "a kernel file") -> None:
+    parser.add_argument("file", metavar="FILE", help=about)
+    parser.add_argument("kernel", metavar="KERNEL", nargs="?", help="only this kernel")
+    add_compiling(parser)
+
+
+def add_repeatable(parser: argparse.ArgumentParser, dest: str, about: str) -> None:
+    metavar, *flags = _REPEATABLE[dest]
+    parser.add_argument(*flags, dest=dest, metavar=metavar, action="append", default=[], help=about)
+
+
+def add_compiling(parser: argparse.ArgumentParser) -> None:
+    """The options that decide what is compiled."""
+    add_repeatable(parser, "targets", "devices (default), cpu, gpu, gfx1100, ...")
+    add_repeatable(parser, "defines", "define a macro")
+    add_repeatable(parser, "include", "look for headers there too")
     add_hosts(parser)
     parser.add_argument("--options", metavar="STRING", default="", help="as for clBuildProgram")
+
+
+def add_choices(parser: argparse.ArgumentParser) -> None:
+    add_compiling(parser)
+    add_repeatable(parser, "kernels", "show and time only this kernel")
     parser.add_argument("--no-run", action="store_true", help="compile, but run and time nothing")
     parser.add_argument("--baseline", metavar="GITREF", help="compare with that revision, not the last save")
 
 
 def add_hosts(parser: argparse.ArgumentParser) -> None:
-    about = "local (default), a joined name, or ssh://[USER@]BOX"
-    parser.add_argument("--host", dest="hosts", metavar="HOST", action="append", default=[], help=about)
+    add_repeatable(parser, "hosts", "local (default), a joined name, or ssh://[USER@]BOX")
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:
@@ -46,12 +70,22 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def request(arguments: argparse.Namespace) -> Request:
+    """From `add_choices`."""
+    return _request(arguments, arguments.kernels, not arguments.no_run, arguments.baseline)
+
+
+def compiling(arguments: argparse.Namespace) -> Request:
+    """From `add_compiling`."""
+    return replace(_request(arguments, [], False, None), aside=True)
+
+
+def _request(arguments: argparse.Namespace, kernels: list[str], run: bool, baseline: str | None) -> Request:
     return make_request(
         targets=arguments.targets,
         defines=dict(map(split_define, arguments.defines)),
         include=arguments.include,
         options=arguments.options,
-        kernels=arguments.kernels,
-        run=not arguments.no_run,
-        baseline=arguments.baseline,
+        kernels=kernels,
+        run=run,
+        baseline=baseline,
     )

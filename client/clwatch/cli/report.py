@@ -15,7 +15,7 @@ EXAMPLE = "kernels/ -t gfx1100 -t cpu -o review.html"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="*", help="a file or folder (default: this folder)")
+    options.add_optional_sources(parser)
     options.add_choices(parser)
     about = "the page to write (default: ./%(default)s)"
     parser.add_argument(
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(f"-o {out}: the page's name must end in .html")
     if not out.parent.is_dir():
         raise UsageError(f"-o {out}: there is no folder {out.parent}")
-    outcome = builds.build(arguments.paths or ["."], request, arguments.hosts)
+    outcome = builds.build(arguments.paths, request, arguments.hosts)
     builds.tell_failures(outcome)
     if outcome.results:
         terminal = Terminal()

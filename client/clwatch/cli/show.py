@@ -2,7 +2,7 @@ import argparse
 import sys
 
 from clwatch import past
-from clwatch.cli import builds
+from clwatch.cli import builds, options
 from clwatch.protocol.errors import UsageError
 from clwatch.views import listing
 
@@ -10,9 +10,7 @@ EXAMPLE = "matmul.cl matmul -t gfx1100"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a kernel file")
-    parser.add_argument("kernel", metavar="KERNEL", nargs="?", help="only this kernel")
-    builds.add_compiling(parser)
+    options.add_file(parser)
     parser.add_argument(
         "-r", "--revision", metavar="REV", type=builds.revision_number, help=builds.REVISION_HELP
     )
@@ -23,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    request, code = builds.compiling(arguments), 0
+    request, code = options.compiling(arguments), 0
     if arguments.revision is not None:
         found = builds.earlier(arguments.file, request, arguments.hosts, arguments.revision)
     elif arguments.source:

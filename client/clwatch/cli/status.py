@@ -6,6 +6,7 @@ from clwatch.hosts import local
 from clwatch.hosts.ask import Asker
 from clwatch.hosts.joined import joined_names
 from clwatch.protocol import messages as m
+from clwatch.views.words import counted
 
 EXAMPLE = "--host gpu1"
 
@@ -33,8 +34,7 @@ def _lines(host: str, status: m.Status | None) -> list[str]:
         return [f"{host}: not running; `build` and `watch` start it"]
     lines = [
         f"{host}: up {status.uptime_seconds / 60:.0f} min, process {status.pid}, "
-        f"{status.clients} client{'s' * (status.clients != 1)}, "
-        f"{status.workers} worker{'s' * (status.workers != 1)}",
+        f"{counted(status.clients, 'client')}, {counted(status.workers, 'worker')}",
         f"  jobs: {status.running} running, {status.queued} queued; "
         f"so far {status.builds} built, {status.cache_hits} from the cache",
     ]

@@ -4,7 +4,7 @@ import textwrap
 
 from clwatch.cli import options
 from clwatch.cli.asking import ask_each
-from clwatch.hosts.ask import Asker
+from clwatch.hosts.ask import ask_targets
 from clwatch.protocol import messages as m
 from clwatch.views.grid import grid
 
@@ -17,12 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    return ask_each(arguments.hosts or ["local"], _ask, None if arguments.json else _lines)
-
-
-def _ask(host: str) -> m.Targets:
-    with Asker(host, start=True) as asker:
-        return asker.ask(m.AskTargets(), m.Targets)
+    return ask_each(arguments.hosts or ["local"], ask_targets, None if arguments.json else _lines)
 
 
 def _lines(host: str, answer: m.Targets) -> list[str]:

@@ -8,7 +8,7 @@ import zmq
 
 from clwatch.hosts.link import Link
 from clwatch.hosts.lookup import route
-from clwatch.hosts.route import Lost, Route
+from clwatch.hosts.route import STARTING_SECONDS, Lost, Route
 from clwatch.protocol import limits
 from clwatch.protocol import messages as m
 from clwatch.protocol.errors import UnavailableError
@@ -16,8 +16,6 @@ from clwatch.protocol.history import Revision
 from clwatch.protocol.transfer import Receiver
 
 T = TypeVar("T", bound=m.Message)
-
-STARTING_SECONDS = 0.01
 
 
 class Asker:
@@ -90,3 +88,8 @@ class Asker:
 
     def _unavailable(self, lost: Lost) -> UnavailableError:
         return UnavailableError(f"{self.name}: {lost.problem.message if lost.problem else 'it is starting'}")
+
+
+def ask_targets(host: str) -> m.Targets:
+    with Asker(host, start=True) as asker:
+        return asker.ask(m.AskTargets(), m.Targets)

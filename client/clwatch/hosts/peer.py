@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import zmq
 
-from clwatch.hosts.ask import STARTING_SECONDS
 from clwatch.hosts.conversation import Conversation
 from clwatch.hosts.link import Link
-from clwatch.hosts.route import Lost, Route
+from clwatch.hosts.route import STARTING_SECONDS, Lost, Route
 from clwatch.mirror.sink import Sink
 from clwatch.protocol import messages as m
 from clwatch.protocol.errors import ClwatchError
@@ -44,13 +43,9 @@ class Peer:
     @property
     def due(self) -> float:
         """When `step` must next be called, even if nothing arrives."""
-        return (
-            float("inf")
-            if self.health.state == "refused"
-            else self._link.deadline
-            if self._link
-            else self._retry_at
-        )
+        if self.health.state == "refused":
+            return float("inf")
+        return self._link.deadline if self._link else self._retry_at
 
     @property
     def finished(self) -> bool:

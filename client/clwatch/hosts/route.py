@@ -7,6 +7,9 @@ import zmq
 from clwatch.protocol.relay import Relay
 from clwatch.protocol.snapshot import Problem
 
+STARTING_SECONDS = 0.01
+"""Between attempts to reach a daemon that is starting."""
+
 
 class Lost(Exception):
     def __init__(self, problem: Problem | None, *, again: bool = True) -> None:

@@ -135,10 +135,8 @@ class Editor:
         results = [entry.result for entry, stale in self._entries() if not stale]
         problems = dict.fromkeys(problem for session in self._live() for problem in session.board.problems)
         marks = diagnostics.marks(results, problems, texts, hosts=self._many_hosts())
-        before, self._published = (
-            self._published,
-            {path: (texts[path].uri, its) for path, its in marks.items()},
-        )
+        before = self._published
+        self._published = {path: (texts[path].uri, its) for path, its in marks.items()}
         for path, (uri, _) in before.items():
             if path not in marks or texts[path].uri != uri:
                 self._server.text_document_publish_diagnostics(lsp.PublishDiagnosticsParams(uri, []))

@@ -72,11 +72,7 @@ class Index:
                 if blob not in analyses:
                     analyses[blob] = msgspec.json.decode(result.read(analysis.FILE), type=_Analysis).kernels
                 found = msgspec.json.decode(analyses[blob][one.name], type=_Lines)
-            except (
-                ClwatchError,
-                KeyError,
-                ValueError,
-            ):  # a newer save has replaced it, or there is no listing
+            except (ClwatchError, KeyError, ValueError):  # a newer save has replaced it, or it has no listing
                 continue
             self._files[blob, one.name] = frozenset(source.file for source in found.lines)
             first = 0 if found.listing in report.stale else 1  # a stale listing has one more line at its top

@@ -21,6 +21,8 @@ class Shown(Record):
     """A kernel as built for one target. Of several variants, one stands for all."""
 
     name: str
+    kernel: Kernel
+    """Of the last good build."""
     entry: Tracked
     stale: str
     """Why it is not of the latest save, if it is not."""
@@ -33,9 +35,9 @@ def shown(entries: Iterable[tuple[Tracked, str]], *, hosts: bool) -> list[Shown]
     groups: dict[tuple[str, ...], list[Shown]] = {}
     for entry, stale in entries:
         report = entry.result.report
-        for name in entry.good.kernels if entry.good else ():
+        for name, kernel in entry.good.kernels.items() if entry.good else ():
             group = groups.setdefault((report.root, report.program, name, report.target, report.host), [])
-            group.append(Shown(name, entry, stale, words.target(report, hosts=hosts)))
+            group.append(Shown(name, kernel, entry, stale, words.target(report, hosts=hosts)))
     return [_representative(group) for group in groups.values()]
 
 
@@ -56,14 +58,11 @@ def _representative(variants: list[Shown]) -> Shown:
 
 def lenses(kernels: Sequence[Shown], text: Text, texts: Texts) -> Iterator[tuple[int, str, Shown]]:
     """The line and title of each that belongs in this file."""
-    places: dict[tuple[str, str, str], Kernel] = {}  # not every compiler says where a kernel is
+    # Not every compiler says where a kernel is.
+    places = {_identity(one): one.kernel for one in reversed(kernels) if one.kernel.file}
     for one in kernels:
-        if one.entry.good and (kernel := one.entry.good.kernels[one.name]).file:
-            places.setdefault(_identity(one), kernel)
-    for one in kernels:
-        assert one.entry.good
-        result, own = one.entry.result, one.entry.good.kernels[one.name]
-        kernel = own if own.file else places.get(_identity(one), own)
+        result = one.entry.result
+        kernel = one.kernel if one.kernel.file else places.get(_identity(one), one.kernel)
         if texts[kernel.file or f"{result.report.root}/{result.report.source}"] is text:
             line = text.present((kernel.line or 1) - 1)
             if not kernel.line or one.stale or not result.kernels:  # the line is from an earlier save
@@ -105,7 +104,7 @@ def _figures(one: Shown, result: Result) -> str:
     ]
     for launch, found in kernel.timings.items():
         said = ("" if launch == "default" else launch, times.time_text(found))
-        verdict = "" if found.verdict == "first" and not found.wrong else words.verdict(found, brief=True)
+        verdict = "" if found.verdict == "first" and not found.wrong else times.verdict(found, brief=True)
         changed = ["output changed"] * bool(found.differences and not found.wrong)
         doubts = ", ".join((*changed, *(_FLAGS.get(flag, flag) for flag in found.flags)))
         parts.append(" ".join(filter(None, (*said, verdict, doubts and f"({doubts})"))))

@@ -76,8 +76,7 @@ def _answer_questions(server: LanguageServer, editor: Editor) -> None:
         """By title. A kernel's first line often has no instruction, and stands for the top of its listing."""
         found: dict[str, lsp.Location] = {}
         for at, _, one in lenses_in(uri):
-            result = one.entry.result
-            listing = one.entry.good and one.entry.good.kernels[one.name].listing
+            result, listing = one.entry.result, one.kernel.listing
             if at == line and result.folder and listing and listing in result.report.files:
                 found[_title(one)] = _location(result.folder / listing, 0)
         for site in sites(uri, line):

@@ -110,8 +110,8 @@ class Ledger:
         return None
 
     def written(self, folder: str) -> Written:
-        rows = self._database.execute("SELECT entry FROM results WHERE folder = ?", (folder,)).fetchall()
-        return _decoded(rows[0][0]).written if rows else {}
+        found = self._select("folder = ?", folder)
+        return found[folder].written if found else {}
 
     def note(self, folder: str, report: Report, written: Written) -> None:
         entry = damage.sealed(msgspec.msgpack.encode(MirroredResult(report.slot, report.source, written)))
@@ -121,18 +121,14 @@ class Ledger:
         )
 
     def results(self, host: str, root: str) -> dict[str, MirroredResult]:
-        """By folder."""
-        rows = self._database.execute(
-            "SELECT folder, entry FROM results WHERE host = ? AND root = ?", (host, root)
-        )
-        return {folder: _decoded(entry) for folder, entry in rows.fetchall()}
+        return self._select("host = ? AND root = ?", host, root)
 
     def starting_with(self, prefix: str) -> dict[str, MirroredResult]:
+        return self._select("folder > ? AND folder < ?", prefix, prefix + "\U0010ffff")
+
+    def _select(self, condition: str, *values: str) -> dict[str, MirroredResult]:
         """By folder."""
-        rows = self._database.execute(
-            "SELECT folder, entry FROM results WHERE folder > ? AND folder < ?",
-            (prefix, prefix + "\U0010ffff"),
-        )
+        rows = self._database.execute(f"SELECT folder, entry FROM results WHERE {condition}", values)
         return {folder: _decoded(entry) for folder, entry in rows.fetchall()}
 
     def forget(self, folder: str) -> None:

@@ -9,14 +9,8 @@ from pathlib import Path
 from clwatch.protocol.record import digest, sha256
 
 _CLIENT = os.path.dirname(os.path.dirname(__file__))
-_SHARED = (
-    "config",
-    "diff",
-    "languages",
-    "protocol",
-    "sources",
-    "system",
-)  # all that the daemon takes from the client
+SHARED = ("config", "diff", "languages", "protocol", "sources", "system")
+"""The client's packages that the daemon imports, which are those below it in the layers."""
 _HASH_LENGTH = 64
 
 
@@ -32,7 +26,7 @@ def code_identity(notes: Path) -> str:
     Every command asks, so the answer is noted in the folder `notes`, and holds while no file is touched.
     """
     client, *daemon = packages()
-    folders = [*(f"{client}/{part}" for part in _SHARED), *daemon]
+    folders = [*(f"{client}/{part}" for part in SHARED), *daemon]
     files = sorted(file for folder in folders for file in _files(folder, os.path.basename(folder)))
     stamp, note = digest([stamp for _, stamp, _ in files]), notes / f"{digest(ascii(folders))[:12]}.code"
     with contextlib.suppress(OSError, ValueError):

@@ -23,7 +23,9 @@ def gather(client: Client, kernels: tuple[str, ...] = ()) -> Outcome:
     return tally.outcome()
 
 
-def once(client: Client, kernels: tuple[str, ...], *, as_json: bool) -> int:
+def show(client: Client, kernels: tuple[str, ...], *, as_json: bool) -> int:
+    if not client.once:
+        return _forever(client, kernels, as_json=as_json)
     outcome = gather(client, kernels)
     if as_json:
         print_json(outcome_data(outcome))
@@ -33,7 +35,7 @@ def once(client: Client, kernels: tuple[str, ...], *, as_json: bool) -> int:
     return outcome.exit_code
 
 
-def forever(client: Client, kernels: tuple[str, ...], *, as_json: bool) -> int:
+def _forever(client: Client, kernels: tuple[str, ...], *, as_json: bool) -> int:
     """Until interrupted, which is how it normally ends, or until every host has refused."""
     if not as_json and _owns_terminal():
         from clwatch.views import live

@@ -1,6 +1,5 @@
 """Listings and diffs for the terminal: in colour there, and plain in a pipe."""
 
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -15,7 +14,7 @@ from clwatch.protocol.report import Report
 from clwatch.results import Result
 from clwatch.system.text import printable
 from clwatch.views import times, words
-from clwatch.views.terminal import is_interactive
+from clwatch.views.terminal import has_colour
 
 StyledLine = list[tuple[str, str]]
 """Pieces of text, each with its colour as an SGR parameter, or with none."""
@@ -41,7 +40,7 @@ _DIFF = {"+": "32", "-": "31", "@": "36"}
 
 
 def write(lines: Iterable[StyledLine]) -> None:
-    coloured = is_interactive(sys.stdout) and not os.environ.get("NO_COLOR")
+    coloured = has_colour(sys.stdout)
     for line in lines:
         pieces = ((printable(text), colour) for text, colour in line)
         print(*(f"\x1b[{code}m{text}\x1b[0m" if coloured and code else text for text, code in pieces), sep="")
@@ -97,7 +96,7 @@ def kernel_lines(
         [(f"; {label + ':':<11} ", DIM), (text, "")] for label, text in facts(result.report, name, found)
     )
     for finding in found.findings if found else ():
-        place = ":".join(str(part) for part in (finding.file, finding.line) if part)
+        place = words.location(finding.file, finding.line)
         yield [(f"; {'finding:':<11} ", DIM), (f"{place}: " * bool(place) + finding.message, YELLOW)]
     if not kernel.listing:
         yield [(f"; {no_listing(result.report)}", YELLOW)]

@@ -132,7 +132,7 @@ def _cells(row: Row, width: int) -> list[Cell]:
     if found := row.time:
         time = times.time_text(found) if width >= _ROOMY else times.duration(found.median_ns)
         if width >= _WIDE:
-            time = " ".join(filter(None, (time, found.cache, words.rates(found))))
+            time = " ".join(filter(None, (time, found.cache, times.rates(found))))
     return [
         (f"  {row.label}", ""),
         row.registers,
@@ -199,7 +199,7 @@ def _messages(board: Board, listed: Listed, warnings: Sequence[str], width: int,
     counts.update(diagnostic.severity for diagnostic in merged)
     if not counts.total() or room < 2:
         return []
-    counted = ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items() if count)
+    counted = ", ".join(words.counted(count, kind) for kind, count in counts.items() if count)
     lines = [Text(f"── {counted} ".ljust(width, "─"), "dim")]
     for text, style in itertools.chain(
         ((problem.message, "red") for problem in problems),

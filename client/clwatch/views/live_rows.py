@@ -110,7 +110,7 @@ class Listed:
         def row(label: str, launch: str, figures: bool) -> Row:
             found, why = kernel.timings.get(launch), kernel.skipped.get(launch)
             own = (
-                (words.verdict(found, brief=True), _style(found)) if found else ("skipped" * bool(why), "dim")
+                (times.verdict(found, brief=True), _style(found)) if found else ("skipped" * bool(why), "dim")
             )
             cells = (
                 (words.registers(kernel), _trend(kernel.change.get("vector_registers", 0))),

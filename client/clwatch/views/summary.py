@@ -100,21 +100,23 @@ def _rows(name: str, target: str, result: Result, notes: Footnotes) -> Iterator[
     occupancy = words.occupancy(kernel, words.timed_steps(result.report, name))
     occupancy = f"{notes.marks(words.occupancy_remarks(kernel))} {occupancy}".lstrip()
     launches = [
-        (launch, _time(found), words.rates(found), words.verdict(found), times.remarks(found))
+        (launch, times.time_and_cache(found), times.rates(found), times.verdict(found), times.remarks(found))
         for launch, found in kernel.timings.items()
     ]
     launches += ((launch, words.UNKNOWN, "", "skipped", [why]) for launch, why in kernel.skipped.items())
     untimed = ("default", words.UNKNOWN, "", words.state(result.report, name), list[str]())
     for launch, time, rate, verdict, remarks in launches or [untimed]:
-        label = name if launch == "default" else f"{name} ({launch})"
         verdict = f"{verdict} {notes.marks(remarks)}".rstrip()
         figures = (registers, spills, words.launch_vectorization(kernel, launch) or occupancy)
-        yield (f"  {label}", target, *figures, time, rate, "; ".join(filter(None, (verdict, change))))
+        yield (
+            f"  {words.launch(name, launch)}",
+            target,
+            *figures,
+            time,
+            rate,
+            "; ".join(filter(None, (verdict, change))),
+        )
         registers = spills = occupancy = change = ""
-
-
-def _time(found: Timing) -> str:
-    return " ".join(filter(None, (times.time_text(found), found.cache)))
 
 
 def ranked(results: Iterable[Result]) -> dict[RankingKey, list[ranking.Place[TimingKey]]]:
@@ -133,11 +135,10 @@ def ranked(results: Iterable[Result]) -> dict[RankingKey, list[ranking.Place[Tim
 def rankings(outcome: Outcome, *, hosts: bool) -> list[str]:
     lines = []
     for group, places in ranked(outcome).items():
-        launch = "" if group.launch == "default" else f" ({group.launch})"
         device = f"{group.host}/{group.target}" if hosts else group.target
         in_turns = ranking.in_turns(place.timing for place in places)
         method = ", from timing each in turns with the first variant" * in_turns
-        lines.append(f"{group.kernel}{launch} on {device}, fastest first{method}")
+        lines.append(f"{words.launch(group.kernel, group.launch)} on {device}, fastest first{method}")
         rows = [_place(place, group.launch) for place in places]
         if in_turns:  # the times are from different moments, and may contradict the order
             rows = [row[:2] + row[3:] for row in rows]
@@ -145,13 +146,17 @@ def rankings(outcome: Outcome, *, hosts: bool) -> list[str]:
     return lines
 
 
+def ranked_name(key: TimingKey, launch: str) -> str:
+    """What sets a timing apart within its ranking: its variant and local size."""
+    (_, _, slot), label = key
+    return f"{slot.variant} {label.removeprefix(launch).lstrip('@ ')}".strip()
+
+
 def _place(place: ranking.Place[TimingKey], launch: str) -> tuple[str, ...]:
-    (_, _, slot), label = place.label
-    entrant = " ".join(filter(None, (slot.variant, label.removeprefix(launch).lstrip("@ "))))
     number = f"  {'=' * place.tied}{place.place}" if place.place else words.UNKNOWN
     wrong = place.timing.wrong
     relative = f"{place.relative:.2f}x" if place.relative else times.difference_text(wrong) if wrong else ""
-    return number, entrant, times.time_text(place.timing), relative
+    return number, ranked_name(place.label, launch), times.time_text(place.timing), relative
 
 
 def gaps(outcome: Iterable[Result], *, hosts: bool) -> list[str]:

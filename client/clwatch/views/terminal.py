@@ -21,6 +21,10 @@ def is_interactive(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
+def has_colour(stream: TextIO) -> bool:
+    return is_interactive(stream) and not os.environ.get("NO_COLOR")
+
+
 class Terminal:
     """Tables go to standard output; diagnostics, problems and progress to standard error."""
 
@@ -52,7 +56,7 @@ class Terminal:
 
     def write(self, lines: Iterable[str], stream: TextIO, style: str = "") -> None:
         self.clear()
-        coloured = style and is_interactive(stream) and not os.environ.get("NO_COLOR")
+        coloured = style and has_colour(stream)
         for line in map(printable, lines):
             stream.write(f"\x1b[{_COLOURS[style]}m{line}\x1b[0m\n" if coloured else f"{line}\n")
         stream.flush()

@@ -35,6 +35,23 @@ def time_text(timing: Timing) -> str:
     return f"{duration(timing.median_ns)} ±{spread:.{1 if spread < 0.1 else 0}%}"
 
 
+def time_and_cache(timing: Timing) -> str:
+    return " ".join(filter(None, (time_text(timing), timing.cache)))
+
+
+def rates(timing: Timing) -> str:
+    """`28.6 GB/s`"""
+    known = ((timing.gb_per_s, "GB/s"), (timing.gflop_per_s, "GFLOP/s"))
+    return ", ".join(f"{_figure(rate)} {unit}" for rate, unit in known if rate)
+
+
+def verdict(timing: Timing, *, brief: bool = False) -> str:
+    """`brief` leaves out the interval. A wrong answer's speed is beside the point."""
+    if timing.wrong:
+        return "wrong output"
+    return verdict_text(timing).partition(" (")[0] if brief else verdict_text(timing)
+
+
 def verdict_text(timing: Timing) -> str:
     """`1.21x faster (1.19 to 1.23)`"""
     if timing.verdict in ("first", "same") or not (
@@ -74,9 +91,7 @@ def remarks(timing: Timing) -> list[str]:
 
 def describe(timing: Timing) -> str:
     """One line: the time, the verdict and the rates, then any remarks."""
-    parts = [" ".join(filter(None, (time_text(timing), timing.cache))), verdict_text(timing)]
-    rates = ((timing.gb_per_s, "GB/s"), (timing.gflop_per_s, "GFLOP/s"))
-    parts += (f"{_figure(rate)} {unit}" for rate, unit in rates if rate is not None)
+    parts = [time_and_cache(timing), verdict_text(timing), rates(timing)]
     if len(timing.steps) > 1:
         parts.append(" + ".join(f"{step.kernel} {duration(step.median_ns)}" for step in timing.steps))
-    return "; ".join((", ".join(parts), *remarks(timing)))
+    return "; ".join((", ".join(filter(None, parts)), *remarks(timing)))

@@ -8,9 +8,8 @@ from clwatch.protocol.analysis import Occupancy
 from clwatch.protocol.figures import FIGURES
 from clwatch.protocol.messages import ProjectState
 from clwatch.protocol.report import Diagnostic, Kernel, Report
-from clwatch.protocol.timing import StepTime, Timing
+from clwatch.protocol.timing import StepTime
 from clwatch.results import Result
-from clwatch.views.times import verdict_text
 
 UNKNOWN = "-"
 EARLY = "early figures"
@@ -128,19 +127,6 @@ def is_compared(report: Report, kernel: Kernel) -> bool:
     return bool(judged or kernel.change or report.baseline or (report.base and report.base.settings))
 
 
-def verdict(timing: Timing, *, brief: bool = False) -> str:
-    """`1.21x faster (1.19 to 1.23)`, or `1.21x faster`. A wrong answer's speed is beside the point."""
-    if timing.wrong:
-        return "wrong output"
-    return verdict_text(timing).partition(" (")[0] if brief else verdict_text(timing)
-
-
-def rates(timing: Timing) -> str:
-    """`28.6 GB/s`"""
-    known = ((timing.gb_per_s, "GB/s"), (timing.gflop_per_s, "GFLOP/s"))
-    return ", ".join(f"{rate:{'.0f' if rate >= 99.95 else '#.3g'}} {unit}" for rate, unit in known if rate)
-
-
 def state(report: Report, kernel: str | None = None) -> str:
     """`working`, `failed` or nothing, of a program or of one of its kernels."""
     if report.status != "error":
@@ -165,6 +151,20 @@ def program(report: Report) -> str:
 def target(report: Report, *, hosts: bool) -> str:
     """`gpu1/gfx1100@TILE=16`"""
     return f"{report.host}/{report.slot.label}" if hosts else report.slot.label
+
+
+def launch(name: str, launch: str | None) -> str:
+    """`matmul (large)`. The default launch goes unnamed."""
+    return name if launch in (None, "default") else f"{name} ({launch})"
+
+
+def location(*parts: str | int | None) -> str:
+    """`file:line:column`, of what is known."""
+    return ":".join(str(part) for part in parts if part)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def short_path(path: str | os.PathLike[str]) -> str:
@@ -192,10 +192,6 @@ def origin(results: Iterable[Result], *, hosts: bool) -> str:
 def diagnostic_line(diagnostic: Diagnostic, results: list[Result], *, hosts: bool) -> str:
     """`file:line:col: error: message [targets]`"""
     report = results[0].report
-    place = (
-        short_path(diagnostic.file or f"{report.root}/{report.source}"),
-        diagnostic.line,
-        diagnostic.column,
-    )
-    where = ":".join(str(part) for part in place if part)
+    file = short_path(diagnostic.file or f"{report.root}/{report.source}")
+    where = location(file, diagnostic.line, diagnostic.column)
     return f"{where}: {diagnostic.severity}: {diagnostic.message} [{origin(results, hosts=hosts)}]"

@@ -120,9 +120,7 @@ def _serve(arguments: argparse.Namespace) -> None:
     if arguments.on_demand is None and running_code.was_found_replaced():
         interrupts.exit_at_once()
         running_code.await_whole_install()
-        if (
-            "NOTIFY_SOCKET" in os.environ
-        ):  # systemd has been told of a stop, and starts a failed service again
+        if "NOTIFY_SOCKET" in os.environ:  # systemd has been told of a stop, and restarts a failed service
             raise UnavailableError(running_code.REPLACED)
         print(f"clwatchd: {running_code.REPLACED}; starting again", file=sys.stderr, flush=True)
         os.execv(sys.executable, sys.orig_argv)

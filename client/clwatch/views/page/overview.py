@@ -91,15 +91,12 @@ class Overview:
     def _rank(self, items: list[PageResult]) -> None:
         views = {(view.item.result.key, view.name): view for view in self.views}
         for group, places in summary.ranked(item.result for item in items).items():
-            members = []
-            for place in places:
-                key, label = place.label
-                size = label.removeprefix(group.launch).lstrip("@ ")
-                members.append(
-                    RankedView(views[key, group.kernel], f"{key[2].variant} {size}".strip(), place)
-                )
+            members = [
+                RankedView(views[it.label[0], group.kernel], summary.ranked_name(it.label, group.launch), it)
+                for it in places
+            ]
             first = members[0].view
-            title = first.column + f" ({group.launch})" * (group.launch != "default")
+            title = words.launch(first.column, group.launch)
             self.table(first).rankings.append(Ranking(first.column, title, members))
 
     def table(self, view: KernelView) -> KernelTable:
