@@ -14,7 +14,7 @@ from clwatch.config.reading import read_config
 from clwatch.hosts.ask import Asker, ask_targets
 from clwatch.protocol.errors import ClwatchError, UsageError
 from clwatch.protocol.history import Revision
-from clwatch.protocol.report import Report, Slot
+from clwatch.protocol.report import Slot
 from clwatch.protocol.settings import CONFIG_NAME, Config, Request
 from clwatch.protocol.target import GROUPS, Target
 from clwatch.results import Result
@@ -111,7 +111,7 @@ def saves(paths: Sequence[str], request: Request, hosts: Sequence[str]) -> Itera
                 if (
                     any(map(within.covers, save.revision.sources))
                     and all(save.revision.defines.get(name) in values for name, values in defines.items())
-                    and _has_kernel(save.report, request.kernels)
+                    and (not request.kernels or not save.report.kernels.keys().isdisjoint(request.kernels))
                     and (not wanted or not wanted.isdisjoint(targets.labels(save.report.target)))
                 ):
                     yield save
@@ -134,7 +134,3 @@ def _projects(paths: Sequence[str]) -> dict[Path, Request]:
             inner = with_nested([Project(root, Request((path,), run=False))], [], Project.rescan)[1:]
             within |= {project.root: (".",) for project in inner}
     return {root: Request(names) for root, names in within.items()}
-
-
-def _has_kernel(report: Report, kernels: tuple[str, ...]) -> bool:
-    return not kernels or not report.kernels.keys().isdisjoint(kernels)

@@ -42,9 +42,8 @@ def _check(budget: Budget, name: str, scope: Scope, findings: Findings) -> list[
             known, subjects = set(map(own, subjects)), [one for one in subjects if selects(one, glob)]
             if not subjects:
                 excused = scope.failed or (scope.has_target if key == "target" else scope.has_kernel)(budget)
-                return [
-                    (f"no {key} that was built matches{'' if excused else suggest(glob, known)}", excused)
-                ]
+                hint = "" if excused else suggest(glob, known)
+                return [(f"no {key} that was built matches{hint}", excused)]
     gaps = []
     for figure, limit in budget.limits().items():
         before = findings.compared

@@ -8,8 +8,8 @@ from clwatch.check.budgets import too_slow
 from clwatch.check.scope import Scope
 from clwatch.check.verdicts import Findings, Level, Subject, excess, worse
 from clwatch.diff.settings import differing, settings
-from clwatch.protocol.base import Base, Unmatched
 from clwatch.protocol.figures import FIGURES, GATED, figures, figures_before
+from clwatch.protocol.report import Base, Unmatched
 from clwatch.views import times
 
 # Times that were taken on different days drift apart by more than two that are taken in turns:
@@ -101,9 +101,8 @@ def against_git(scope: Scope, ref: str, tolerance: float, findings: Findings) ->
     for report in scope.reports:
         where = f"{report.program} for {report.slot.label}"
         if not report.base:
-            remarks[f"{where}: {report.missing.get('baseline', f'it was not compared with {ref}')}"] = (
-                "unchecked"
-            )
+            reason = report.missing.get("baseline", f"it was not compared with {ref}")
+            remarks[f"{where}: {reason}"] = "unchecked"
             continue
         remarks |= {f"{report.base.name} was built otherwise: {it}": "unclear" for it in report.base.settings}
         for it in report.base.unmatched:

@@ -75,13 +75,10 @@ def earlier(path: str, request: Request, hosts: Sequence[str], number: int) -> l
             found.append(GoodBuild(save.result(), save.revision, save.sources()))
     if not found:
         what = f"revision {number}" if number >= 0 else f"save {-number} before the latest"
-        among = f" for {', '.join(others)}" if others else " for these -t and -D" * _narrows(request)
+        is_narrowed = bool(request.targets or request.flags.defines)
+        among = f" for {', '.join(others)}" if others else " for these -t and -D" * is_narrowed
         raise UsageError(f"the history of {path}{among} has no {what}; `clwatch history` lists what it has")
     return found[::-1]
-
-
-def _narrows(request: Request) -> bool:
-    return bool(request.targets or request.flags.defines)
 
 
 def require_kernel(name: str | None, builds: Sequence[GoodBuild]) -> None:

@@ -9,9 +9,9 @@ from clwatch import past
 from clwatch.cli import builds, options
 from clwatch.cli.builds import GoodBuild
 from clwatch.config.merge import split_define
-from clwatch.protocol.base import Unmatched
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Record
+from clwatch.protocol.report import Unmatched
 from clwatch.protocol.settings import Request
 from clwatch.results import ResultKey
 from clwatch.views import comparison, history, listing
@@ -77,22 +77,19 @@ def run(arguments: argparse.Namespace) -> int:
     builds.require_kernel(arguments.kernel, before + after)
     pairs = list(_pairs(before, after, old, new))
     if not pairs:
-        titles = ("; ".join(build.title for build in side) for side in (before, after))
-        raise UsageError(f"nothing pairs {' with '.join(titles)}; narrow each side to one with -t and -D")
+        sides = ("; ".join(build.title for build in side) for side in (before, after))
+        raise UsageError(f"nothing pairs {' with '.join(sides)}; narrow each side to one with -t and -D")
     if arguments.source:
         alike = {(*a.sources.items(), *b.sources.items()): (a, b) for a, b in reversed(pairs)}
         for a, b in alike.values():
-            _print(comparison.sources(a.sources, b.sources, (a.title, b.title)), "source", a.title, b.title)
+            titles = (a.title, b.title)
+            _print(comparison.sources(a.sources, b.sources, titles), "source", titles)
     else:
         for a, b in pairs:
             if (a.result.report.host, a.result.report.slot) == (b.result.report.host, b.result.report.slot):
-                _tell_settings(b.title, history.otherwise(a.result.report, b.result.report))
-            _print(
-                comparison.code(a.result, b.result, (a.title, b.title), arguments.kernel),
-                "code",
-                a.title,
-                b.title,
-            )
+                _remark(b.title, *history.otherwise(a.result.report, b.result.report))
+            titles = (a.title, b.title)
+            _print(comparison.code(a.result, b.result, titles, arguments.kernel), "code", titles)
     return code
 
 
@@ -176,24 +173,24 @@ def _since_baseline(arguments: argparse.Namespace, side: Side) -> int:
     builds.require_kernel(arguments.kernel, made)
     for build in made:
         if reason := build.result.report.missing.get("baseline"):
-            listing.write([[(f"{build.title}: {reason}", listing.YELLOW)]])
+            _remark(build.title, reason)
         else:
             base = build.result.report.base
-            _tell_settings(build.title, base.settings if base else ())
+            _remark(build.title, *base.settings if base else ())
             gone = (it.kernel for it in base.unmatched if it == Unmatched("base", it.kernel)) if base else ()
             listing.write([(f"{name}: only in {arguments.baseline}", listing.YELLOW)] for name in gone)
             titles = (f"{build.title} at {arguments.baseline}", build.title)
-            _print(comparison.code_since_baseline(build.result, titles, arguments.kernel), "code", *titles)
+            _print(comparison.code_since_baseline(build.result, titles, arguments.kernel), "code", titles)
     return code
 
 
-def _tell_settings(title: str, differences: tuple[str, ...]) -> None:
-    listing.write([(f"{title}: {difference}", listing.YELLOW)] for difference in differences)
+def _remark(subject: str, *remarks: str) -> None:
+    listing.write([(f"{subject}: {remark}", listing.YELLOW)] for remark in remarks)
 
 
-def _print(lines: Iterator[listing.StyledLine], what: str, old: str, new: str) -> None:
+def _print(lines: Iterator[listing.StyledLine], what: str, titles: comparison.Titles) -> None:
     if found := list(lines):
         listing.write(found)
     else:
         sys.stdout.flush()
-        Terminal().write([f"the same {what}: {old} and {new}"], sys.stderr, "note")
+        Terminal().write([f"the same {what}: {' and '.join(titles)}"], sys.stderr, "note")

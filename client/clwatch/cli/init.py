@@ -68,14 +68,10 @@ def _entry(result: Result, name: str) -> str:
     return template(program, {name: kernel}, used)
 
 
-def _uncommented(entry: str) -> str:
-    return entry.replace("\n# ", "\n")
-
-
 def _fits(text: str, entry: str) -> bool:
     """TOML cannot add to a table or an array that was written inline."""
     try:
-        tomllib.loads(text + _uncommented(entry))
+        tomllib.loads(text + entry.replace("\n# ", "\n"))  # as if uncommented
     except tomllib.TOMLDecodeError:
         return False
     return True

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 from clwatch.hosts.joined import join
-from clwatch.protocol.errors import UsageError
+from clwatch.protocol.errors import reporting
 from clwatch.system.text import printable
 
 EXAMPLE = "ada.invite"
@@ -17,10 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    try:
+    with reporting(f"cannot read {arguments.invite}"):
         content = sys.stdin.buffer.read() if arguments.invite == "-" else Path(arguments.invite).read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {arguments.invite}: {error.strerror}") from None
     name, invite = join(content, arguments.invite, arguments.name)
     usage = f"clwatch watch PATH --host {name}" if invite.role == "submit" else f"clwatch mirror {name}"
     print(printable(f"joined {name} at {invite.address} as {invite.name} ({invite.role}); try: {usage}"))

@@ -69,9 +69,8 @@ def counterparts(now: Runs, before: Runs) -> dict[str, tuple[Case, bool]]:
 
     found = {}
     for title, entry in ours.items():
-        if not (
-            earlier := theirs.get(title)
-        ):  # renamed, if it is its kernel's only new one, and only one has gone
+        if not (earlier := theirs.get(title)):
+            # It was renamed, if it is its kernel's only new one, and only one has gone.
             new, gone = (lone(side, entry.steps[-1].kernel) for side in (ours, theirs))
             if len(new) != 1 or len(gone) != 1:
                 continue

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 import unicodedata
 from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
@@ -18,6 +17,8 @@ _WORDS = {"str": "string", "int": "integer", "bool": "boolean", "object": "table
 
 
 def parse(content: bytes, kind: type[T], file: str) -> T:
+    import tomllib  # slow to load, and many a quick build has no configuration
+
     try:
         data = tomllib.loads(text := content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:

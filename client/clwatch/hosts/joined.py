@@ -9,7 +9,7 @@ from zmq.utils import z85
 from clwatch.config.tables import parse
 from clwatch.hosts import relayed
 from clwatch.hosts.route import Lost
-from clwatch.protocol.errors import UnavailableError, UsageError, suggest
+from clwatch.protocol.errors import UnavailableError, UsageError, reporting, suggest
 from clwatch.protocol.invite import Invite, check_name
 from clwatch.protocol.relay import Relay
 from clwatch.system import places
@@ -95,7 +95,5 @@ def _file(name: str) -> Path:
 
 
 def _read(file: Path) -> Invite:
-    try:
+    with reporting(f"cannot read {file}"):
         return parse(file.read_bytes(), Invite, str(file))
-    except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror}") from None

@@ -1,6 +1,7 @@
 """Failures that reach the user as a message and an exit code, never as a traceback."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 
@@ -20,6 +21,15 @@ class UnavailableError(ClwatchError):
     """A host, device or toolchain could not be had."""
 
     exit_code = 3
+
+
+@contextlib.contextmanager
+def reporting(failure: str) -> Iterator[None]:
+    """Turns an OSError into a UsageError: `failure`, and then the system's reason."""
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{failure}: {error.strerror}") from None
 
 
 def check_format(data: object, known: int, file: object) -> None:

@@ -133,13 +133,11 @@ class Runs(Table):
 
     def only(self, kernels: tuple[str, ...]) -> "Runs":
         """What is left to run under `--kernel`."""
-        return Runs(
-            tuple(launch for launch in self.launch if launch.kernel in kernels),
-            tuple(line for line in self.pipeline if any(step.kernel in kernels for step in line.steps)),
-            self.constants,
-            self.buffers,
-            self.args,
+        launches = tuple(launch for launch in self.launch if launch.kernel in kernels)
+        pipelines = tuple(
+            line for line in self.pipeline if any(step.kernel in kernels for step in line.steps)
         )
+        return Runs(launches, pipelines, self.constants, self.buffers, self.args)
 
     def entries(self) -> tuple[Launch | Pipeline, ...]:
         return (*self.launch, *self.pipeline)

@@ -6,7 +6,6 @@ None means that the toolchain does not say. It is never written as 0.
 from typing import Literal
 
 from clwatch.protocol.analysis import Code, Occupancy
-from clwatch.protocol.base import Base
 from clwatch.protocol.record import Record, Sha256
 from clwatch.protocol.timing import Timing
 
@@ -96,6 +95,27 @@ class Slot(Record, array_like=True, order=True):
     @property
     def label(self) -> str:
         return f"{self.target}@{self.variant}" if self.variant else self.target
+
+
+class Unmatched(Record, omit_defaults=True):
+    """A kernel, or one of its launches or figures, that only one of the two builds has."""
+
+    only_in: Literal["base", "new"]
+    kernel: str
+    launch: str | None = None
+    figure: str | None = None
+
+
+class Base(Record):
+    """The build that a report's changes, diffs, verdicts and output comparisons are against."""
+
+    name: str
+    """A git revision as it was given, the original of edited assembly, or `revision 12` of the history."""
+    revision: int | None = None
+    """Its number in the history, if it is an earlier save."""
+    settings: tuple[str, ...] = ()
+    """How it was built otherwise, in words: `N was 4, and is 8`."""
+    unmatched: tuple[Unmatched, ...] = ()
 
 
 class Report(Record):

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from clwatch.protocol.errors import UsageError
+from clwatch.protocol.errors import UsageError, reporting
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -15,7 +15,7 @@ def replace_file(path: Path, content: bytes) -> None:
     if real.exists() and not (real.is_file() and os.access(real, os.W_OK)):
         raise UsageError(f"cannot write {path}: it is {'read-only' if real.is_file() else 'not a file'}")
     is_new = not real.exists()
-    with _reporting(path), _staged(real, content, 0o666 if is_new else 0o600) as staged:
+    with reporting(f"cannot write {path}"), _staged(real, content, 0o666 if is_new else 0o600) as staged:
         if not is_new:
             shutil.copymode(real, staged)
         os.replace(staged, real)
@@ -23,7 +23,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
     """For a secret, which is at no moment readable by others."""
-    with _reporting(path):
+    with reporting(f"cannot write {path}"):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _staged(path, content, 0o600) as staged, contextlib.suppress(FileExistsError):
             (os.replace if replace else os.link)(staged, path)
@@ -42,11 +42,3 @@ def _staged(beside: Path, content: bytes, mode: int) -> Iterator[Path]:
             yield staged
         finally:
             staged.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _reporting(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -83,9 +83,8 @@ def table(found: Iterable[HistoryRow]) -> Iterator[tuple[str, bool]]:
         report = entry[0].report
         key = (report.root, report.program, entry[1], report.slot.label, report.host)
         groups.setdefault(key, []).append(entry)
-    keys = sorted(
-        groups, key=lambda key: (*key[:3], key[3].partition("@")[0], len(key[3]), *key[3:])
-    )  # 8 before 16
+    # Shorter labels first, so that 8 comes before 16.
+    keys = sorted(groups, key=lambda key: (*key[:3], key[3].partition("@")[0], len(key[3]), *key[3:]))
     cells = (_cells(entry) for key in keys for entry in groups[key])
     lines = iter(grid([_HEADINGS, *cells], right=(0, 3, 4, 5, 6, 7)))
     yield next(lines), True

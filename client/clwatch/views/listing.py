@@ -71,10 +71,8 @@ def facts(report: Report, name: str, found: KernelAnalysis | None) -> Iterator[t
     elif (wide := words.vectorization(kernel, words.timed_steps(report, name))) != words.UNKNOWN:
         yield "vectorized", "no" if wide in ("as written", "scalar") else wide
     if found:
-        yield (
-            "mix",
-            ", ".join(f"{n} {kind}" for kind, n in sorted(found.mix.items(), key=lambda item: -item[1])),
-        )
+        mix = sorted(found.mix.items(), key=lambda item: -item[1])
+        yield "mix", ", ".join(f"{count} {kind}" for kind, count in mix)
         for file, live in (("vector", found.live_vector), ("scalar", found.live_scalar)):
             if live:
                 index = found.source[live.peak_at]

@@ -9,10 +9,9 @@ from clwatch.config.cases import cases, counterparts
 from clwatch.diff.listings import listing_diff
 from clwatch.diff.settings import differing, settings
 from clwatch.protocol.analysis import Occupancy
-from clwatch.protocol.base import Base, Unmatched
 from clwatch.protocol.figures import FIGURES, figures, is_launched
 from clwatch.protocol.record import Record, digest
-from clwatch.protocol.report import Diagnostic, Kernel, Report
+from clwatch.protocol.report import Base, Diagnostic, Kernel, Report, Unmatched
 from clwatchd.evaluate.measurer import Runnable
 from clwatchd.jobs import Measured, Recipe
 from clwatchd.pipeline.plan import Job

@@ -7,9 +7,8 @@ import pytest
 
 from clwatch.lsp import lenses
 from clwatch.protocol.analysis import Occupancy
-from clwatch.protocol.base import Base
 from clwatch.protocol.messages import ProjectState
-from clwatch.protocol.report import Kernel
+from clwatch.protocol.report import Base, Kernel
 from clwatch.protocol.timing import StepTime, Timing
 from clwatch.results import Outcome, Progress
 from clwatch.views import listing, summary

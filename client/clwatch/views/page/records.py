@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from clwatch import past
-from clwatch.protocol.base import Base
 from clwatch.protocol.figures import figures
 from clwatch.protocol.history import Revision
 from clwatch.protocol.record import Record
-from clwatch.protocol.report import Kernel, Report, Slot
+from clwatch.protocol.report import Base, Kernel, Report, Slot
 from clwatch.protocol.timing import Timing
 from clwatch.results import Result, in_order
 from clwatch.views import words

@@ -11,7 +11,7 @@ from pygments.token import Comment, Keyword, Number, Punctuation, String
 from clwatch.protocol import limits
 
 Pieces = list[tuple[str, str]]
-"""Each piece's class in the style view, or none, and its text."""
+"""Each piece's class in the style sheet, or none, and its text."""
 
 _HIGHLIGHTED_BYTES = limits.MIB
 _QUALIFIERS = ("kernel", "global", "local", "constant", "private", "read_only", "write_only", "read_write")
