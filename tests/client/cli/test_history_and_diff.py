@@ -48,8 +48,8 @@ def test_history_lists_each_save_in_every_form(user, saves, tmp_path):
     assert rows[0]["revision"] < rows[1]["revision"] < rows[2]["revision"]
     assert rows[0]["vector_registers"] > 0 and rows[0]["median_ns"] is None
     sheet = list(csv.DictReader(io.StringIO(user.run("history", "--csv").stdout)))
-    rows = [row | {"options": "'" * row["options"].startswith("-") + row["options"]} for row in rows]
-    assert sheet == [{key: "" if cell is None else str(cell) for key, cell in row.items()} for row in rows]
+    cells = [row | {"options": "'" * row["options"].startswith("-") + row["options"]} for row in rows]
+    assert sheet == [{key: "" if cell is None else str(cell) for key, cell in row.items()} for row in cells]
     table = user.run("history", "h.h", "-n", "2", "-t", "amd")
     *saves, legend = table.stdout.splitlines()[2:]
     assert [int(line.split()[0]) for line in saves] == [r["revision"] for r in rows[1:]]
