@@ -35,7 +35,7 @@ def test_every_help_has_an_example_that_parses(name):
 
 
 def test_build_imports_none_of_the_heavy_views():
-    code = "import sys; from clwatch.cli.main import command; command('build'); print(*sys.modules)"
+    code = "import sys; from clwatch.cli.commands import command; command('build'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"rich", "argcomplete", "pygls"} & set(loaded.split())
 
