@@ -61,18 +61,18 @@ class Executable(Record):
     defines: dict[str, str]
     runs: Runs | None = None
     """The launches that it was written for, where they are not the job's: a save may change both."""
-    data: dict[str, bytes] = {}
-    """Those of its data files whose content is not in the job's `data`."""
+    data: dict[str, Sha256] = {}
+    """The files that those launches read."""
     source: BuildJob | None = None
-    """With all contents, where its files are not the job's. Read only to learn its typedefs and structs."""
+    """With all contents, where more than its defines differ from the job's. It tells typedefs and structs."""
 
 
 class RunJob(Record, tag=True):
     recipe: Recipe
     tree: Tree
     runs: Runs
-    data: dict[str, bytes]
-    """The content of `runs.data_files()`."""
+    data: dict[str, Sha256]
+    """The files of `runs.data_files()`."""
     current: Executable
     previous: Executable | None = None
     """The previous good build, or the baseline: what verdicts and outputs are judged against."""
@@ -80,6 +80,10 @@ class RunJob(Record, tag=True):
     """The program's first variant, when `current` is another: what its output must equal."""
     variant: bool = False
     """Whether the program has several. One that the device cannot run is then skipped, not an error."""
+    held: tuple[Sha256, ...] = ()
+    """The data files that the worker is to hold from now on, this job's among them."""
+    contents: dict[Sha256, bytes] = {}
+    """Of those that it does not hold yet. It must be the last field: see `Worker.send_run`."""
 
 
 class Warm(Record, tag=True):

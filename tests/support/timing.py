@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from clwatch.protocol.launch import Runs
+from clwatch.protocol.record import sha256
 from clwatchd.jobs import Executable, Measured, RunJob
 from clwatchd.toolchains import opencl
 from support.worker import Worker
@@ -67,9 +68,10 @@ class DeviceWorkers:
 
     def start(self, build, text, data=None, **others):
         current = msgspec.structs.replace(build, source=None)
-        self.runner.send(
-            RunJob(build.source.recipe, build.source.tree, runs(text), data or {}, current, **others)
-        )
+        hashes = {name: sha256(content) for name, content in (data or {}).items()}
+        contents = {blob: data[name] for name, blob in hashes.items()}
+        job = RunJob(build.source.recipe, build.source.tree, runs(text), hashes, current, **others)
+        self.runner.send(msgspec.structs.replace(job, held=tuple(contents), contents=contents))
 
     def replies(self):
         while True:

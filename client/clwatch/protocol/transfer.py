@@ -1,5 +1,7 @@
 """Moving blobs in bounded pieces, in either direction. The receiver asks, and checks every hash."""
 
+import hashlib
+import io
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -7,7 +9,6 @@ from itertools import islice
 from clwatch.protocol import limits
 from clwatch.protocol.codec import ProtocolError
 from clwatch.protocol.messages import Piece, Pieces, Want
-from clwatch.protocol.record import sha256
 
 _WANT_AT_ONCE = 2000
 _AHEAD_BYTES = 256 * 1024
@@ -55,7 +56,8 @@ class Receiver:
     def __init__(self, largest: int) -> None:
         self._largest = largest
         self.lacking: dict[str, None] = {}
-        self._begun = bytearray()  # of the first in `lacking`
+        # Of the first in `lacking`. It is hashed as it comes, so that its last piece takes no longer than any.
+        self._begun, self._hash = io.BytesIO(), hashlib.sha256()
         self._asked: tuple[str, ...] = ()
         self._asked_at, self._chunks = 0.0, 1
 
@@ -66,7 +68,7 @@ class Receiver:
         if self._asked or not self.lacking:
             return None
         self._asked, self._asked_at = tuple(islice(self.lacking, _WANT_AT_ONCE)), time.monotonic()
-        return Want(self._asked, len(self._begun), self._chunks)
+        return Want(self._asked, self._begun.tell(), self._chunks)
 
     def receive(self, answer: Pieces) -> Iterator[tuple[str, bytes | None]]:
         """Each blob that is now whole, or None for one that the sender no longer has."""
@@ -81,17 +83,19 @@ class Receiver:
         for blob in asked:
             content = None
             if piece := pieces.get(blob):
-                self._begun += piece.data
+                self._begun.write(piece.data)
+                self._hash.update(piece.data)
                 if piece.size > self._largest:
                     raise ProtocolError(
                         f"a file is larger than the limit of {self._largest // limits.MIB} MiB"
                     )
-                if piece.data and len(self._begun) < piece.size:
+                if piece.data and self._begun.tell() < piece.size:
                     return
-                if sha256(content := bytes(self._begun)) != blob:
+                if self._hash.hexdigest() != blob:
                     raise ProtocolError("a file's content does not match its hash")
+                content = self._begun.getvalue()
             elif blob not in gone:
                 return
-            self._begun.clear()
+            self._begun, self._hash = io.BytesIO(), hashlib.sha256()
             del self.lacking[blob]
             yield blob, content

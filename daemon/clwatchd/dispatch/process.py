@@ -16,8 +16,8 @@ import msgspec
 
 from clwatch.protocol import limits
 from clwatchd.dispatch import usage
-from clwatchd.jobs import Failed, Order, Ready, Reply
-from clwatchd.startup import Bounds, Startup, command, inherited_variables, lifeline
+from clwatchd.jobs import Failed, Order, Ready, Reply, RunJob
+from clwatchd.startup import Bounds, Startup, command, inherited_variables, lifeline, memory_limit_mib
 from clwatchd.toolchains.toolchain import Toolchain
 
 T = TypeVar("T", bound=Reply)
@@ -26,6 +26,7 @@ CLEAN_UP = "clean up after a worker"
 """The name of the tasks that must not be cancelled, or a process would be left unreaped."""
 _START_SECONDS = 60
 _LAST_WORDS_BYTES = 1500
+_HELD_MIB = 1024
 _REPLIES = msgspec.msgpack.Decoder(Reply)
 
 
@@ -59,6 +60,8 @@ class Worker:
         self.warm = False
         self.staged: dict[str, str] = {}
         """The files of its last job, which it still holds."""
+        self.held: dict[str, int] = {}
+        """The sizes of the data files that it holds, by hash. The least recently used come first."""
         self.born = self.used = time.monotonic()
         self.subject: usage.Subject | None = None
         self.excess: str | None = None
@@ -98,11 +101,49 @@ class Worker:
         return self._ending is None and self._process is not None and not self._reader.at_eof()
 
     def send(self, order: Order) -> None:
+        self._begin(msgspec.msgpack.encode(order), 0)
+
+    async def send_run(self, job: RunJob, contents: dict[str, bytes]) -> None:
+        """`contents` has those of the job's data files that are not `held`.
+
+        Encoding them with the rest would stop the event loop for as long as they take to copy. So they are
+        written in slices, as a msgpack map in place of the empty one that ends the job.
+        """
+        self._hold(job, contents)
+        body = msgspec.msgpack.encode(msgspec.structs.replace(job, held=tuple(self.held)))
+        parts = [b"\xdf" + len(contents).to_bytes(4)]
+        for blob, content in contents.items():
+            parts += (msgspec.msgpack.encode(blob) + b"\xc6" + len(content).to_bytes(4), content)
+        writer = self._begin(body[:-1], sum(map(len, parts)))
+        try:
+            for part in parts:
+                for start in range(0, len(part), limits.MIB):
+                    writer.write(part[start : start + limits.MIB])
+                    async with asyncio.timeout(_START_SECONDS):
+                        await writer.drain()
+        except TimeoutError:
+            raise GaveUp(f"the worker took no data for {_START_SECONDS} s") from None
+        except ConnectionError:
+            return  # `receive` will tell how it died
+
+    def _hold(self, job: RunJob, contents: dict[str, bytes]) -> None:
+        """Of earlier jobs' files, only so many stay."""
+        others = (one.data.values() for one in (job.previous, job.reference) if one)
+        needed = set(job.data.values()).union(*others)
+        for blob in needed:
+            self.held[blob] = self.held.pop(blob) if blob in self.held else len(contents[blob])
+        most = min(_HELD_MIB, memory_limit_mib(self.bounds.memory_mib) // 8) * limits.MIB
+        excess = sum(self.held.values()) - most
+        for blob in [blob for blob in self.held if blob not in needed]:
+            if excess > 0:
+                excess -= self.held.pop(blob)
+
+    def _begin(self, body: bytes, following: int) -> asyncio.StreamWriter:
         assert self._writer
         self._output = b""
-        body = msgspec.msgpack.encode(order)
         # The framing of multiprocessing.connection, which the worker reads with.
-        self._writer.write((-1).to_bytes(4, signed=True) + len(body).to_bytes(8) + body)
+        self._writer.write((-1).to_bytes(4, signed=True) + (len(body) + following).to_bytes(8) + body)
+        return self._writer
 
     async def receive(self, kind: type[T], timeout: float) -> T:
         try:

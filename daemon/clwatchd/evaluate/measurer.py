@@ -176,8 +176,11 @@ class Measurer:
     async def _once(self, run: _Run, worker: Worker, disturbed: asyncio.Event) -> Measured:
         if disturbed.is_set() or run.superseded:
             return Measured(True, interrupted=True)
-        worker.send(_order(run.current, run.others, self._blobs, worker))
-        worker.warm, run.worker, run.latest = True, worker, Measured(False)
+        run.latest = Measured(False)
+        await worker.send_run(*await asyncio.to_thread(_order, run.current, run.others, self._blobs, worker))
+        worker.warm, run.worker = True, worker
+        if run.superseded:  # while its data was on the way
+            worker.send(Interrupt())
 
         async def interrupt() -> None:
             await disturbed.wait()
@@ -200,7 +203,12 @@ class Measurer:
         return replace(found, interrupted=found.interrupted or disturbed.is_set())
 
 
-def _order(job: Runnable, others: Comparands, blobs: Blobs, worker: Worker) -> RunJob:
+def _order(
+    job: Runnable, others: Comparands, blobs: Blobs, worker: Worker
+) -> tuple[RunJob, dict[str, bytes]]:
+    """With the data files that the worker lacks. It reads and hashes files, so it runs in a thread."""
+    contents: dict[str, bytes] = {}
+
     def executable(build: Runnable, source: Runnable) -> Executable:
         """`source` tells the types of the arguments, which edited assembly may not."""
         kernels = {}
@@ -208,18 +216,21 @@ def _order(job: Runnable, others: Comparands, blobs: Blobs, worker: Worker) -> R
             arguments = kernel.arguments or source.kernels.get(name, kernel).arguments
             kernels[name] = replace(kernel, timings={}, arguments=arguments)
         has_same_files = source.inputs.files.items() <= job.inputs.files.items()
-        return Executable(
+        # A worker can give its own copy of the sources other defines. For any other change it needs theirs.
+        has_same_recipe = (
+            replace(source.inputs.recipe, defines=job.inputs.recipe.defines) == job.inputs.recipe
+        )
+        found = Executable(
             content(BINARY, build.binary, blobs),
             kernels,
             build.inputs.recipe.defines,
             runs=build.runs if build.runs != job.runs else None,
-            data={
-                name: content(name, sha, blobs)
-                for name, sha in build.data.items()
-                if job.data.get(name) != sha
-            },
-            source=None if has_same_files else build_job(source.inputs, blobs, None),
+            data=build.data,
+            source=None if has_same_files and has_same_recipe else build_job(source.inputs, blobs, None),
         )
+        lacking = {b: name for name, b in build.data.items() if b not in worker.held and b not in contents}
+        contents.update({blob: content(name, blob, blobs) for blob, name in lacking.items()})
+        return found
 
     def if_intact(build: Runnable | None) -> Executable | None:
         with contextlib.suppress(Lacking):
@@ -229,11 +240,9 @@ def _order(job: Runnable, others: Comparands, blobs: Blobs, worker: Worker) -> R
     original = others.previous if others.previous and _is_source(others.previous) else None
     current = executable(job, original if original and not _is_source(job) else job)
     previous, reference = if_intact(others.previous), if_intact(others.reference)
-    data = {name: content(name, sha, blobs) for name, sha in job.data.items()}
     own = build_job(job.inputs, blobs, worker)
-    return RunJob(
-        own.recipe, own.tree, job.runs, data, current, previous, reference, variant=others.is_variant
-    )
+    order = RunJob(own.recipe, own.tree, job.runs, job.data, current, previous, reference, others.is_variant)
+    return order, contents
 
 
 def _is_source(build: Runnable) -> bool:

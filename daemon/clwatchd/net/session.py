@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 import msgspec
@@ -58,6 +58,8 @@ class Session:
         self._sender = Sender(self._blob)
         self._receiver = Receiver(limits.DATA_BYTES)
         self._arrivals: dict[str, asyncio.Event] = {}
+        self._storing: asyncio.Task[None] | None = None
+        """No more is asked for until the files that have arrived are stored."""
         self._recalled: set[str] = set()
         """The files that the last page of history named."""
         self._recalled_from: ActiveProject | None = None
@@ -118,8 +120,8 @@ class Session:
         if not self.closed and sum(one.state().jobs for one in self.pushed.values()) > limits.PROJECT_JOBS:
             self.refuse(UsageError(f"one command may make at most {limits.PROJECT_JOBS} builds"))
 
-    def refuse(self, error: ClwatchError) -> None:
-        self._send(m.Refused(Problem.of(error)))
+    def refuse(self, error: ClwatchError, again: bool = False) -> None:
+        self._send(m.Refused(Problem.of(error), again=again))
         self.close()
 
     def close(self) -> None:
@@ -150,8 +152,7 @@ class Session:
                 raise UsageError(f"one command may build at most {limits.PROJECTS} projects")
             self.pushed[snapshot.root] = project = self._owner.project(self._supply, snapshot)
             self._feed.follow(project)
-        for content in submit.contents:
-            self._store(content)
+        self._store(submit.contents)
         project.update(snapshot, submit.revision)
 
     def _check_room(self, submit: m.Submit, snapshot: Snapshot) -> None:
@@ -166,34 +167,43 @@ class Session:
                 f"{limits.SNAPSHOT_BYTES // limits.MIB} MiB; name fewer files, or exclude some"
             )
 
-    def _store(self, content: bytes) -> None:
+    def _store(self, contents: Sequence[bytes]) -> None:
         most = self._host.config.limits.store_mib
-        if self.person and self._owner.store.size + len(content) > most * limits.MIB:
+        if contents and self.person and self._owner.store.size + sum(map(len, contents)) > most * limits.MIB:
             self._owner.store.blobs.crowded = True
             raise UsageError(
                 f"your sources, results and history fill this host's limit of {most} MiB; it is dropping "
                 "cached builds now, so try again, or ask its administrator to raise `limits.store_mib`"
             )
-        self._owner.store.blobs.put(content)
+        for content in contents:
+            self._owner.store.blobs.put(content)
 
     async def _supply(self, needed: Iterable[str]) -> None:
         lacking = self._owner.store.blobs.lacking(needed)
         if len(self._arrivals) + sum(blob not in self._arrivals for blob in lacking) > limits.AWAITED_FILES:
             self.refuse(UsageError(f"more than {limits.AWAITED_FILES} files were named and not sent"))
             return
+        self._receiver.need(blob for blob in lacking if blob not in self._arrivals)
         arrivals = [self._arrivals.setdefault(blob, asyncio.Event()) for blob in lacking]
-        self._receiver.need(lacking)
         if arrivals:
             self._wake()
         for arrival in arrivals:
             await arrival.wait()
 
     def _receive(self, pieces: m.Pieces) -> None:
-        for blob, content in self._receiver.receive(pieces):
-            if content is not None:
-                self._store(content)
-            self._arrivals.pop(blob).set()
-        self._wake()
+        if arrived := dict(self._receiver.receive(pieces)):
+            self._storing = asyncio.create_task(self._keep(arrived))
+        else:
+            self._wake()
+
+    async def _keep(self, arrived: dict[str, bytes | None]) -> None:
+        with self._refusing():
+            async with self._owner.store.blobs.intake:
+                await asyncio.to_thread(self._store, [one for one in arrived.values() if one is not None])
+            for blob in arrived:
+                self._arrivals.pop(blob).set()
+            self._storing = None
+            self._wake()
 
     def _blob(self, blob: str) -> bytes | None:
         if project := self._feed.holder(blob):
@@ -247,7 +257,7 @@ class Session:
     def _flush(self) -> None:
         self._woken = False
         with self._refusing():
-            if not self.closed and (want := self._receiver.next_want()):
+            if not self.closed and not self._storing and (want := self._receiver.next_want()):
                 self._send(want)
             while not self.closed and (update := self._feed.next_update()):
                 self._send(update)
@@ -258,6 +268,8 @@ class Session:
             yield
         except ClwatchError as error:
             self.refuse(error)
+        except OSError as error:
+            self.refuse(UnavailableError(str(error)), again=True)
         except Exception as error:  # a fault of ours must not leave the client waiting
             log.exception("answering a client")
             self.refuse(UnavailableError(f"internal error: {error!r}"))

@@ -106,10 +106,15 @@ class ServedProjects:
     def _add(self, source: Project, first: Snapshot, owner: Owner) -> None:
         root, blobs = first.root, owner.store.blobs
 
-        async def supply(needed: Iterable[str]) -> None:
-            for blob in blobs.lacking(needed):
-                if (content := self._sources[root].content(blob)) is not None:
+        def fetch(project: Project, lacking: Iterable[str]) -> None:
+            for blob in blobs.lacking(lacking):
+                if (content := project.content(blob)) is not None:
                     blobs.put(content)
+
+        async def supply(needed: Iterable[str]) -> None:
+            if lacking := blobs.lacking(needed):
+                async with blobs.intake:
+                    await asyncio.to_thread(fetch, self._sources[root], lacking)
 
         self._sources[root] = source
         if root not in self.projects:

@@ -1,5 +1,6 @@
 """Files named by their SHA-256. One that is damaged counts as absent."""
 
+import asyncio
 import contextlib
 import errno
 import os
@@ -23,6 +24,8 @@ class Blobs:
         """Bytes, since the last sweep."""
         self.crowded = False
         """Whether something did not fit, since the last sweep."""
+        self.intake = asyncio.Lock()
+        """Held while a thread stores users' files, so that none is stored twice or passes a quota unseen."""
 
     def put(self, content: bytes) -> str:
         blob = sha256(content)

@@ -71,7 +71,7 @@ def _serve(startup: Startup, pipe: Connection) -> Iterator[Reply]:
                 compiler.warm()
                 yield ready
             elif isinstance(order, Probe):
-                from clwatchd.worker.probe import probe
+                from clwatchd.worker.device import probe
 
                 probe(compiler, order.target)
                 yield ready

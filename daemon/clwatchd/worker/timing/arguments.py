@@ -9,6 +9,7 @@ from clwatch.languages import cltypes
 from clwatch.protocol.errors import suggest
 from clwatch.protocol.launch import Data, Step, Value
 from clwatch.protocol.report import Argument
+from clwatchd.worker.device import Local, Sampler
 from clwatchd.worker.timing import contents, images
 from clwatchd.worker.timing.contents import Content, check_keys, worked_out
 from clwatchd.worker.timing.layouts import is_struct
@@ -25,18 +26,6 @@ _EXPECTED = {
 
 
 @dataclass(frozen=True)
-class Local:
-    size: int
-
-
-@dataclass(frozen=True)
-class Sampler:
-    normalized: bool
-    addressing: str
-    filter: str
-
-
-@dataclass(frozen=True)
 class Shared:
     """A buffer or an image, by its name in the launch."""
 
@@ -47,7 +36,7 @@ Given = bytes | Local | Sampler | Shared | None
 
 
 class Arguments:
-    """Those of all steps of one launch, which may share buffers."""
+    """The arguments of all steps of one launch, which may share buffers."""
 
     def __init__(self, build: LoadedBuild) -> None:
         self._build = build
@@ -118,7 +107,7 @@ class Arguments:
         content, image = self.buffers[name]
         if (image.type if image else None) != (cltypes.element(argument) if kind == "image" else None):
             raise MisfitError(f"{name} is already in use as {image.type if image else 'a buffer'}")
-        most = self._build.harness.device.max_constant_buffer_size
+        most = self._build.harness.limits.constant_bytes
         if argument.address_space == "constant" and content.size > most:
             raise ImpossibleError(
                 f"it takes {content.size} bytes, and this device's constant buffers hold {most}"

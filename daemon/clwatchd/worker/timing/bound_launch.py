@@ -1,11 +1,10 @@
-"""One launch or pipeline, bound to a build's kernels and to buffers. Every run of it starts from the same data."""
+"""One launch or pipeline, bound to a build's kernels and to buffers. Every run starts from the same data."""
 
 import time
 from collections.abc import Iterator
 
-import pyopencl as cl
-
 from clwatch.config.cases import Case, MisfitError, names_of
+from clwatchd.worker.device import Buffer, Event
 from clwatchd.worker.timing.arguments import Arguments, Shared
 from clwatchd.worker.timing.calls import Call
 from clwatchd.worker.timing.loaded_build import LoadedBuild
@@ -18,7 +17,7 @@ class BoundLaunch:
         self.case = case
         self._role = build.role + " twin" * is_twin
         self.build = build
-        self.harness = build.harness
+        self.harness, self._device = build.harness, build.harness.device
         self.title = case.title + (f" in the {build.role} build" if build.role != "current" else "")
         names, arguments = names_of(build.runs, case, build.executable.defines), Arguments(build)
         self._prepare = [
@@ -34,9 +33,9 @@ class BoundLaunch:
         self.is_relaunched = False
         """Whether it was given another build's sizes."""
         self.memories: dict[str, Memory] = {}
-        self.start: dict[str, cl.Buffer] = {}
+        self.start: dict[str, Buffer] = {}
         """What each buffer holds when the timed steps begin."""
-        self.output: dict[str, cl.Buffer] = {}
+        self.output: dict[str, Buffer] = {}
         """What each held after them, as of `keep_output`."""
         self.written: list[str] = []
         self.prepared: list[str] = []
@@ -84,9 +83,11 @@ class BoundLaunch:
         self.written = yield from self._observe(self.calls)
 
     def _load(self) -> None:
-        program = self.build.program()
-        for call in self.every_call:
-            call.bind(program, self.memories)
+        with self.build.loading():
+            self.build.module.reset()
+            functions = [self.build.module.function(call.name) for call in self.every_call]
+        for call, function in zip(self.every_call, functions, strict=True):
+            call.bind(function, self.memories)
 
     def _observe(self, calls: list[Call]) -> Interruptible[list[str]]:
         self._restore_buffers()
@@ -97,26 +98,24 @@ class BoundLaunch:
             alone, began = len(self.every_call) == 1, time.perf_counter_ns()
             event = yield from self._launch(call, self.title if alone else f"{call.name} in {self.title}")
             waited = time.perf_counter_ns() - began
-            self.first_ns += event.profile.end - event.profile.start if self.harness.has_clock else waited
+            self.first_ns += self.harness.elapsed(event) if self.harness.has_clock else waited
         self.check_guards()
         for name, memory in self.memories.items():
             if self.harness.equal(memory.readable(), self.start[name], memory.size):
                 memory.holds = self.start[name]
         return [name for name, memory in self.memories.items() if memory.holds is None]
 
-    def _launch(self, call: Call, title: str) -> Interruptible[cl.Event]:
+    def _launch(self, call: Call, title: str) -> Interruptible[Event]:
         """Runs to the end. A CPU's driver compiles for the local size before the event starts to run."""
         yield title
         event = call.enqueue()
         try:
-            if self.harness.cpu:
-                self.harness.queue.flush()
+            if self.harness.limits.is_cpu:
                 yield COMPILING
-                while event.command_execution_status > cl.command_execution_status.RUNNING:
-                    time.sleep(0.0005)
+                self._device.wait_for_start(event)
                 yield title
         finally:
-            event.wait()  # also when abandoned: the buffers are about to be reused
+            self._device.finish()  # also when abandoned: the buffers are about to be reused
         return event
 
     def run(self, title: str) -> Interruptible[None]:
@@ -124,8 +123,8 @@ class BoundLaunch:
         yield title
         for memory in self.memories.values():
             memory.holds = None
-        self.enqueue()
-        self.harness.queue.finish()
+        list(self.steps())
+        self._device.finish()
         self.check_guards()
 
     def keep_output(self) -> None:
@@ -134,7 +133,7 @@ class BoundLaunch:
         self.output = self.start | {name: self.memories[name].save(purpose) for name in self.written}
 
     def restore(self) -> None:
-        if self.build.has_variables:  # no call can write them, so the program starts over
+        if self.build.module.has_variables:
             self._load()
             for memory in self.memories.values() if self._prepare else ():
                 memory.restore(memory.initial)
@@ -147,10 +146,7 @@ class BoundLaunch:
         for name, memory in self.memories.items():
             memory.restore(self.start[name])
 
-    def enqueue(self) -> list[cl.Event]:
-        return list(self.steps())
-
-    def steps(self) -> Iterator[cl.Event]:
+    def steps(self) -> Iterator[Event]:
         """Enqueues one at a time."""
         for name in self.written:
             self.memories[name].holds = None

@@ -44,11 +44,11 @@ class Contention:
             time.sleep(0.02)
             yield None
             self._was_busy = self._busy()
-        self._scheduled = _scheduled() if self._harness.cpu else (0, 0)
+        self._scheduled = _scheduled() if self._harness.limits.is_cpu else (0, 0)
 
     def intruded(self) -> bool:
         """Comes after it."""
-        if not self._harness.cpu:
+        if not self._harness.limits.is_cpu:
             return self._was_busy or self._busy()
         ran, queued = (after - before for after, before in zip(_scheduled(), self._scheduled, strict=True))
         return queued > ran * _QUEUED_SHARE
@@ -68,7 +68,8 @@ class Contention:
 
     def _delay(self) -> float:
         started = time.perf_counter()
-        self._harness.idle(1).wait()
+        self._harness.idle(1)
+        self._harness.device.finish()
         return time.perf_counter() - started
 
     def _ask(self, function: str, *arguments: object) -> Any:

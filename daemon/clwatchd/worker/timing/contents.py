@@ -6,7 +6,7 @@ it as `float` or as `float4`, and the two can be compared.
 
 import io
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from clwatch.config.cases import MisfitError, Names, number
 from clwatch.protocol.errors import suggest
 from clwatch.protocol.launch import Data, Value
-from clwatch.protocol.record import digest, sha256
+from clwatch.protocol.record import digest
 from clwatchd.worker.timing.layouts import Array, Type, unpadded
 
 SOURCES = ("random", "fill", "ramp", "values", "file")
@@ -53,40 +53,44 @@ def worked_out(value: Value, names: Names) -> Data:
     return Data(**given, seed=data.seed, file=data.file, fields=dict(fields) if fields else None)
 
 
+_HELD: dict[str, bytes | Array] = {}
+
+
+def hold(blobs: Iterable[str], arrived: dict[str, bytes]) -> None:
+    """Keeps these data files for this job and later ones, and no others. Empties `arrived`."""
+    kept = {blob: arrived.pop(blob) if blob in arrived else _HELD[blob] for blob in blobs}
+    _HELD.clear()
+    _HELD.update(kept)
+
+
 class Files:
-    """A job's `.npy` files, each read and hashed at most once."""
+    """A build's `.npy` files, by name. Each is parsed once for as long as the worker holds it."""
 
-    def __init__(self, data: Mapping[str, bytes]) -> None:
-        self._data = data
-        self._arrays: dict[str, Array] = {}
-        self._hashes: dict[str, str] = {}
+    def __init__(self, blobs: Mapping[str, str]) -> None:
+        self._blobs = blobs
 
-    def _bytes(self, name: str) -> bytes:
-        if name not in self._data:
+    def _blob(self, name: str) -> str:
+        if name not in self._blobs:
             raise MisfitError(f"the file {name} was not found in the project")
-        return self._data[name]
+        return self._blobs[name]
 
     def hashes(self, data: Data) -> list[str]:
-        if data.file is not None and data.file not in self._hashes:
-            self._hashes[data.file] = sha256(self._bytes(data.file))
         inner = (
             h for field in (data.fields or {}).values() if isinstance(field, Data) for h in self.hashes(field)
         )
-        return [self._hashes.get(data.file or "", ""), *inner]
+        return ["" if data.file is None else self._blob(data.file), *inner]
 
     def array(self, name: str) -> Array:
-        if name not in self._arrays:
-            try:
-                array = np.lib.format.read_array(io.BytesIO(self._bytes(name)), allow_pickle=False)
-            except Exception as error:  # numpy's header parser raises many kinds
-                if isinstance(error, MisfitError):
-                    raise
-                raise MisfitError(
-                    f"{name} is not a .npy file of numbers, as numpy.save writes: {error}"
-                ) from None
-            array = np.ascontiguousarray(array)
-            self._arrays[name] = array.view(array.real.dtype) if array.dtype.kind == "c" else array
-        return self._arrays[name]
+        if not isinstance(held := _HELD[blob := self._blob(name)], bytes):
+            return held
+        try:
+            array = np.ascontiguousarray(np.lib.format.read_array(io.BytesIO(held), allow_pickle=False))
+        except Exception as error:  # numpy's header parser raises many kinds
+            raise MisfitError(
+                f"{name} is not a .npy file of numbers, as numpy.save writes: {error}"
+            ) from None
+        _HELD[blob] = array = array.view(array.real.dtype) if array.dtype.kind == "c" else array
+        return array
 
 
 @dataclass(frozen=True)

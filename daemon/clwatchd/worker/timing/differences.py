@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import pyopencl as cl
 
 from clwatch.protocol.launch import Tolerance
 from clwatch.protocol.timing import Against, Difference
+from clwatchd.worker.device import Buffer
 from clwatchd.worker.timing.bound_launch import BoundLaunch
 from clwatchd.worker.timing.contents import Content
 from clwatchd.worker.timing.layouts import Type
@@ -37,14 +37,14 @@ class Trusted:
 
     launch: BoundLaunch
     name: str
-    view: Callable[[cl.Buffer], cl.Buffer] = lambda buffer: buffer
+    view: Callable[[Buffer], Buffer] = lambda buffer: buffer
     """Turns that output into the type in which it is compared."""
 
 
 def difference(
     content: Content,
-    found: cl.Buffer,
-    wanted: cl.Buffer,
+    found: Buffer,
+    wanted: Buffer,
     tolerance: Tolerance,
     against: Against,
     trusted: Trusted,
@@ -89,14 +89,14 @@ def _bounds(scalar: Type, tolerance: Tolerance) -> tuple[float, float]:
 
 def _beyond_rounding(
     output: Numbers,
-    recount: Callable[[cl.Buffer, float, float], tuple[int, int]],
+    recount: Callable[[Buffer, float, float], tuple[int, int]],
     apart: tuple[int, int],
     relative: float,
     trusted: Trusted,
 ) -> Interruptible[tuple[int, int]]:
     """The count and the first of those numbers that are also further apart than their terms allow."""
     launch, harness = trusted.launch, trusted.launch.harness
-    if output.total * EVIDENCE_BYTES > harness.device.max_mem_alloc_size:
+    if output.total * EVIDENCE_BYTES > harness.limits.allocation_bytes:
         return apart
     evidence = harness.zeros(output.total * EVIDENCE_BYTES)
     usual = trusted.view(launch.output[trusted.name])

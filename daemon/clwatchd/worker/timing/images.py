@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import pyopencl as cl
 
 from clwatch.config.cases import MisfitError, Names, positive, shape
 from clwatch.languages import cltypes
 from clwatch.protocol.launch import Data
+from clwatchd.worker.device import Buffer, Device, RejectedError
 from clwatchd.worker.timing.contents import Files
 from clwatchd.worker.timing.layouts import Type
 from clwatchd.worker.timing.problems import ImpossibleError
@@ -56,15 +56,10 @@ class ImageLayout:
         limits = np.iinfo(self.pixel.base)
         return limits.min, limits.max + 1
 
-    def create(self, context: cl.Context) -> cl.Image:
-        layout = cl.ImageFormat(
-            getattr(cl.channel_order, self.channels.upper()), getattr(cl.channel_type, self.format.upper())
-        )
+    def create(self, device: Device) -> Buffer:
         try:
-            return cl.create_image(
-                context, cl.mem_flags.READ_WRITE, layout, self.size, is_array="array" in self.type
-            )
-        except cl.Error as error:
+            return device.image(self.type, self.size, self.channels, self.format)
+        except RejectedError as error:
             raise ImpossibleError(
                 f"the device has no {self.type} of {shape(self.size)} "
                 f"in {self.channels} {self.format} ({error})"

@@ -1,7 +1,7 @@
 """Turns the type names of a signature into numpy types.
 
 What a typedef or a struct is depends on defines, headers and the device's ABI, so the compiler is
-asked: a probe kernel appended to the program writes out each member's offset, size and type.
+asked: a probe appended to the program gives each member's offset, size and type.
 """
 
 import os
@@ -20,20 +20,13 @@ from clwatchd.worker.timing.members import Member, declared, members_of
 
 Type = np.dtype[Any]
 Array = np.ndarray[Any, Type]
-Probe = Callable[[str, int], list[int]]
-"""Appends text to the program, runs its kernel `clwatch_probe`, and returns that many numbers."""
+Evaluate = Callable[[list[str], list[str]], list[int]]
+"""`Device.evaluate`, for one source."""
 
 _THREE = "\0"  # the one field of a 3-vector, which has the size of a 4-vector
 _MOST_MEMBERS = 1024
 _SPELLINGS = {"signed char": "char", "bool": "uchar"}
 _NAMES = [f"{scalar}{lanes}" for scalar in cltypes.SCALARS for lanes in ("", *cltypes.LANES)] + [*_SPELLINGS]
-_PRELUDE = """
-#ifdef __cplusplus
-#define CLWATCH_IS(a, b) __is_same(a, b)
-#else
-#define CLWATCH_IS(a, b) __builtin_types_compatible_p(a, b)
-#endif
-"""
 
 
 def builtin(name: str) -> Type | None:
@@ -85,20 +78,15 @@ def listed(value: Value) -> tuple[Member, ...]:
     )
 
 
-def learn(name: str, named: tuple[Member, ...], text: bytes, probe: Probe) -> Type:
+def learn(name: str, named: tuple[Member, ...], text: bytes, evaluate: Evaluate) -> Type:
     """Run from the folder that the program compiles in. `named` serves where macros hide the members."""
     known = declared(source.decode(errors="replace") for source in (text, *_headers()))
     scanned = _expanded(members_of(name, known), known, [_MOST_MEMBERS])
     unseen = tuple(member for member in named if member.name not in {other.name for other in scanned})
     failure = ""
     for members in dict.fromkeys((scanned + unseen, scanned, named)):
-        questions = list(_questions(name, "", members))
-        body = "".join(f"answers[{index}] = {question};\n" for index, question in enumerate(questions))
         try:
-            answers = probe(
-                f"{_classifier()}kernel void clwatch_probe(global uint *answers) {{\n{body}}}\n",
-                len(questions),
-            )
+            answers = evaluate(list(_questions(name, "", members)), _NAMES)
         except ClwatchError as error:
             failure = next((line for line in str(error).splitlines() if "error" in line), str(error))
         else:
@@ -133,21 +121,6 @@ def _expanded(
 
 def _inner(member: Member) -> tuple[Member, ...]:
     return () if isinstance(member.type, str) else member.type
-
-
-def _classifier() -> str:
-    """Defines CLWATCH_TYPE(t): one more than t's place in `_NAMES`, or 0."""
-    text = _PRELUDE
-    for group, extension in (("half", "cl_khr_fp16"), ("double", "cl_khr_fp64")):
-        wanted = [n for n in _NAMES if n.startswith(group) and n != "half"]
-        text += f"#ifdef {extension}\n#pragma OPENCL EXTENSION {extension} : enable\n"
-        text += f"#define CLWATCH_{group}(t) {_tests(wanted)}\n#else\n#define CLWATCH_{group}(t)\n#endif\n"
-    always = [n for n in _NAMES if n == "half" or not n.startswith(("half", "double"))]
-    return f"{text}#define CLWATCH_TYPE(t) ({_tests(always)} CLWATCH_half(t) CLWATCH_double(t) 0)\n"
-
-
-def _tests(names: list[str]) -> str:
-    return " ".join(f"CLWATCH_IS(t, {name}) ? {_NAMES.index(name) + 1} :" for name in names)
 
 
 def _questions(name: str, path: str, members: tuple[Member, ...]) -> Iterator[str]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from clwatch.languages import cltypes
 from clwatch.protocol.report import Argument
+from clwatchd.worker.device import Local, Sampler
 from clwatchd.worker.timing import conversions, layouts
-from clwatchd.worker.timing.arguments import Local, Sampler
 from clwatchd.worker.timing.bound_launch import BoundLaunch
 from clwatchd.worker.timing.calls import Call
 

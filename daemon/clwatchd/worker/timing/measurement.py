@@ -53,8 +53,8 @@ class Measurement:
         yield launch.title
 
         # A GPU's times repeat well enough to be ranked as they are.
-        anchor = reference if launch.harness.cpu else None
-        goal = _CPU if launch.harness.cpu else _GPU
+        anchor = reference if launch.harness.limits.is_cpu else None
+        goal = _CPU if launch.harness.limits.is_cpu else _GPU
         goal = replace(goal, seconds=len({launch, old, anchor} - {None}) * entry.budget_ms / 1000)
         if entry.precision is not None:
             goal = replace(goal, precision=entry.precision, patience=math.inf)

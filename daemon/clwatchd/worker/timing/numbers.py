@@ -1,21 +1,22 @@
-"""Runs numbers.cl on a buffer, which stays on the device however large it is."""
+"""Runs the helper kernels for numbers on a buffer, which stays on the device however large it is."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
-from clwatch.languages import cltypes
+from clwatchd.worker.device import (
+    NUMBERS_PER_ITEM,
+    Buffer,
+    Spacing,
+)
 from clwatchd.worker.timing.harness import Harness
 from clwatchd.worker.timing.layouts import Type, places
 
 EVIDENCE_BYTES = 8
 """For each number."""
-_EACH = 64  # numbers for one work-item
 _SLICE = 1 << 30  # numbers for one launch, which counts in 32 bits
 _SAMPLE_BYTES = 16 << 10
-_NAMES = {np.dtype(code): name for name, code in cltypes.SCALARS.items()}
 
 
 class Numbers:
@@ -30,8 +31,11 @@ class Numbers:
         self._offsets = sorted(labels)
         self._labels = labels
         # A device without doubles can only have copied them.
-        self.scalar = np.dtype("u8") if scalar == "f8" and not harness.device.double_fp_config else scalar
+        self.scalar = np.dtype("u8") if scalar == "f8" and not harness.limits.has_doubles else scalar
         self.total = rows * len(labels)
+        is_packed = any(at % scalar.itemsize for at in (self._stride, *self._offsets))
+        is_dense = self._stride == len(labels) * scalar.itemsize
+        self._spacing: Spacing = "packed" if is_packed else "dense" if is_dense else "aligned"
         self._table = harness.upload(np.array(self._offsets, np.uint32))
 
     def place(self, index: int) -> int:
@@ -44,28 +48,28 @@ class Numbers:
         row, offset = divmod(self.place(index), self._stride)
         return f"[{row}]{self._labels[offset]}"
 
-    def read(self, buffer: cl.Buffer, index: int) -> Any:
-        return self._harness.read(buffer, self.place(index), self.scalar.itemsize).view(self.scalar)[0]
+    def read(self, buffer: Buffer, index: int) -> Any:
+        return self._harness.device.read(buffer, self.place(index), self.scalar.itemsize).view(self.scalar)[0]
 
-    def typical(self, buffer: cl.Buffer) -> float:
+    def typical(self, buffer: Buffer) -> float:
         """The median magnitude in a sample, leaving out zeros and what can only be a sentinel."""
         rows = min(self._rows, max(1, _SAMPLE_BYTES // self._stride))
-        raw = self._harness.read(buffer, (self._rows - rows) // 2 * self._stride, rows * self._stride)
+        raw = self._harness.device.read(buffer, (self._rows - rows) // 2 * self._stride, rows * self._stride)
         columns = np.add.outer(self._offsets, np.arange(self.scalar.itemsize)).ravel()
         with np.errstate(invalid="ignore"):
             sizes = np.abs(raw.reshape(rows, -1)[:, columns].ravel().view(self.scalar).astype(np.float64))
         sizes = sizes[(sizes > 0) & (sizes < (6e4 if self.scalar == "f2" else 1e20))]
         return float(np.median(sizes)) if sizes.size else 0.0
 
-    def perturb(self, to: cl.Buffer, source: cl.Buffer, seed: int, low_bits: int) -> None:
+    def perturb(self, to: Buffer, source: Buffer, seed: int, low_bits: int) -> None:
         for first in range(0, self.total, _SLICE):
             self._run("perturb", first, to, source, np.uint64(self._rows), *map(np.uint32, (seed, low_bits)))
 
     def observe(
         self,
-        changed: cl.Buffer,
-        usual: cl.Buffer,
-        evidence: cl.Buffer,
+        changed: Buffer,
+        usual: Buffer,
+        evidence: Buffer,
         *,
         far: bool,
         restart: bool,
@@ -76,10 +80,10 @@ class Numbers:
 
     def disagreement(
         self,
-        found: cl.Buffer,
-        wanted: cl.Buffer,
+        found: Buffer,
+        wanted: Buffer,
         bounds: tuple[float, float],
-        evidence: cl.Buffer | None = None,
+        evidence: Buffer | None = None,
         gain: float = 0,
         ceiling: float = 0,
     ) -> tuple[int, int]:
@@ -87,35 +91,20 @@ class Numbers:
         harness, count, lowest = self._harness, 0, self.total
         with np.errstate(over="ignore"):
             *limits, most = np.array((*bounds, ceiling), "f8" if self.scalar == "f8" else "f4")
-            rounding = evidence or harness.flag, np.float32(gain), most
+            rounding = harness.flag if evidence is None else evidence, np.float32(gain), most
         for first in range(0, self.total, _SLICE):
-            cl.enqueue_copy(harness.queue, harness.flag, np.array((0, 2**32 - 1), np.uint32))
+            harness.device.write(harness.flag, np.array((0, 2**32 - 1), np.uint32))
             self._run("disagree", first, found, wanted, *limits, *rounding, harness.flag)
-            outside, index = map(int, harness.read(harness.flag, 0, 8).view(np.uint32))
+            outside, index = map(int, harness.device.read(harness.flag, 0, 8).view(np.uint32))
             count, lowest = count + outside, min(lowest, first + index) if outside else lowest
         return count, lowest
 
     def _run(self, name: str, first: int, *arguments: Any) -> None:
         count = min(_SLICE, self.total - first)
         shape = np.array((count, self._stride, len(self._offsets)), np.uint32)
-        kernel = self._harness.kernel("numbers.cl", name, self._defines())
-        self._harness.launch(kernel, -(-count // _EACH), np.uint64(first), *shape, self._table, *arguments)
-
-    def _defines(self) -> tuple[tuple[str, object], ...]:
-        scalar, size = self.scalar, self.scalar.itemsize
-        bits, value = _NAMES[np.dtype(f"u{size}")], "float" if scalar == "f2" else _NAMES[scalar]
-        return (
-            ("BITS", bits),
-            ("AS_BITS", f"as_{bits}"),
-            ("VALUE", value),
-            ("AS_VALUE", f"as_{value}"),
-            ("FLOATING", int(scalar.kind == "f")),
-            ("HALF", int(scalar == "f2")),
-            ("DOUBLE", int(scalar == "f8")),
-            ("SMALLEST", {2: "0x1p-14f", 4: "FLT_MIN"}.get(size, "DBL_MIN")),
-            ("PACKED", int(any(at % size for at in (self._stride, *self._offsets)))),
-            ("EACH", _EACH),
-        )
+        kernel = self._harness.device.helper(name, self.scalar, self._spacing)
+        items = -(-count // NUMBERS_PER_ITEM)
+        self._harness.launch(kernel, items, np.uint64(first), *shape, self._table, *arguments)
 
 
 def numbers(harness: Harness, element: Type, rows: int) -> Iterator[Numbers]:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 import msgspec
-import pyopencl as cl
 
 from clwatch.config.cases import LaunchError, MisfitError
 from clwatch.protocol.errors import suggest
 from clwatch.protocol.launch import Data, Method
 from clwatch.protocol.timing import Against, Difference, NotCompared
+from clwatchd.worker.device import Buffer
 from clwatchd.worker.timing import conversions, matching
 from clwatchd.worker.timing.bound_launch import BoundLaunch
 from clwatchd.worker.timing.contents import Content
@@ -219,12 +219,12 @@ def _outputs(launch: BoundLaunch) -> list[str]:
     return launch.written if chosen is None else [name for name in chosen if name in launch.buffers]
 
 
-def _view(launch: BoundLaunch, content: Content, common: Content) -> Callable[[cl.Buffer], cl.Buffer]:
+def _view(launch: BoundLaunch, content: Content, common: Content) -> Callable[[Buffer], Buffer]:
     if conversions.same_bytes(content, common):
         return lambda buffer: buffer
     harness = launch.harness
     return lambda buffer: harness.upload(
-        conversions.converted(harness.read(buffer, 0, content.size), content, common)
+        conversions.converted(harness.device.read(buffer, 0, content.size), content, common)
     )
 
 

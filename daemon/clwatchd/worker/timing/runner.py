@@ -3,10 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import cache, partial
-from typing import cast
+from functools import partial
 
-import pyopencl as cl
 from msgspec.structs import replace
 
 from clwatch.config.cases import Case, LaunchError, MisfitError, cases
@@ -16,15 +14,20 @@ from clwatch.protocol.timing import Timing
 from clwatchd.jobs import Measured, RunJob
 from clwatchd.worker.analysis.listing import SourceLine
 from clwatchd.worker.backends.interface import Compiler, Unit
-from clwatchd.worker.timing import timed_code
+from clwatchd.worker.device import (
+    RejectedError,
+    device_of,
+)
+from clwatchd.worker.timing import contents, timed_code
 from clwatchd.worker.timing.contention import Contention
-from clwatchd.worker.timing.harness import Harness, Live
+from clwatchd.worker.timing.harness import Harness
 from clwatchd.worker.timing.loaded_build import LoadedBuild
 from clwatchd.worker.timing.measurement import Measurement
 from clwatchd.worker.timing.printed import Printed
 from clwatchd.worker.timing.problems import COMPILING, ImpossibleError, Interruptible
 
 _HEARTBEAT = 0.5  # seconds
+_OPENED: dict[Target, tuple[Harness, Contention]] = {}
 
 
 def run(
@@ -35,11 +38,12 @@ def run(
     source_line: SourceLine | None = None,
 ) -> Iterator[Measured]:
     """With `source_line`, listings of the timed code have the source between their instructions."""
+    contents.hold(job.held, job.contents)
     findings = _Findings(unit, job)
     doing, running, told, stopped = None, None, time.monotonic(), False
     with (
         Printed() as printed,
-        closing(_work(cast(Live, compiler), unit, job, findings, printed, source_line)) as work,
+        closing(_work(compiler, unit, job, findings, printed, source_line)) as work,
     ):
         for name in work:
             if stopped := interrupted():
@@ -49,12 +53,6 @@ def run(
                 running = running if doing == COMPILING else doing
                 yield replace(findings.measured(final=False, running=running), compiling=doing == COMPILING)
     yield findings.measured(final=True, interrupted=stopped)
-
-
-@cache
-def _open(compiler: Live, target: Target) -> tuple[Harness, Contention]:
-    harness = Harness(compiler, target)
-    return harness, Contention(harness, target)
 
 
 class _Findings:
@@ -92,11 +90,19 @@ class _Findings:
 
 
 def _work(
-    compiler: Live, unit: Unit, job: RunJob, findings: _Findings, printed: Printed, lines: SourceLine | None
+    compiler: Compiler,
+    unit: Unit,
+    job: RunJob,
+    findings: _Findings,
+    printed: Printed,
+    lines: SourceLine | None,
 ) -> Interruptible[None]:
     yield None
-    specialises = timed_code.specialises(compiler, unit)
-    harness, contention = _open(compiler, unit.target)
+    if unit.target not in _OPENED:
+        harness = Harness(device_of(compiler, unit.target))
+        _OPENED[unit.target] = harness, Contention(harness, unit.target)
+    harness, contention = _OPENED[unit.target]
+    device = harness.device
     current = LoadedBuild(harness, unit, job, job.current, "current")
     previous = LoadedBuild(harness, unit, job, job.previous, "previous") if job.previous else None
     reference = LoadedBuild(harness, unit, job, job.reference or job.current, "reference")
@@ -113,7 +119,7 @@ def _work(
             measurement = Measurement(case, current, previous, reference if varied or case.listed else None)
             printed.take()
             timing = yield from measurement.run(contention, partial(findings.printed, case, printed))
-            if specialises:
+            if device.specialises:
                 timing = replace(timing, steps=tuple(replace(step, listing=None) for step in timing.steps))
             findings.timings.setdefault(case.kernel, {})[case.label] = timing
             for difference in timing.differences:
@@ -125,7 +131,7 @@ def _work(
                 refused.append(case)
             else:
                 findings.error(case, error)
-        except (cl.Error, MemoryError) as error:
+        except (device.error, RejectedError, MemoryError) as error:
             findings.corrupted = True
             findings.error(case, f"the device failed ({error}): out of memory, or an access out of bounds")
             return  # the context is lost with it
@@ -134,13 +140,13 @@ def _work(
             harness.release()
     if not varied:
         _report_hopeless(refused, findings)
-    if specialises and findings.timings:
+    if device.specialises and findings.timings:
         yield "the disassembler"  # the times go out first
         yield COMPILING
         for found in findings.timings.values():
             for label, timing in found.items():
                 found[label] = yield from timed_code.listed(
-                    compiler, unit, job.current.binary, timing, findings.files, lines
+                    device, unit, job.current.binary, timing, findings.files, lines
                 )
 
 

@@ -2,9 +2,8 @@
 
 import itertools
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
-
-import pyopencl as cl
 
 from clwatch.protocol.launch import Cache
 from clwatch.protocol.timing import Stop
@@ -67,26 +66,20 @@ def _run(launches: list[BoundLaunch], cache: Cache) -> list[list[int]]:
     harness = launches[0].harness
     if not harness.has_clock:
         return [_by_host(launch, cache) for launch in launches]
-    if len(launches) > 1 and any(launch.build.has_variables for launch in launches):
+    if len(launches) > 1 and any(launch.build.module.has_variables for launch in launches):
         return [times for launch in launches for times in _run([launch], cache)]  # one loaded copy at a time
     # A CPU's kernels would compete with the thread that queues them, so they are held until it is done.
-    gate = cl.UserEvent(harness.context) if harness.cpu else None
     events = []
-    try:
-        if gate:
-            cl.enqueue_barrier(harness.queue, wait_for=[gate])
+    with harness.device.paused() if harness.limits.is_cpu else nullcontext():
         for launch in launches:
             launch.restore()
             if cache == "cold":
                 harness.evict()
-            elif not harness.cpu:
+            elif not harness.limits.is_cpu:
                 harness.idle(_IDLE_TURNS)
-            events.append(launch.enqueue())
-    finally:
-        if gate:
-            gate.set_status(cl.command_execution_status.COMPLETE)
-    harness.queue.finish()
-    return [[event.profile.end - event.profile.start for event in run] for run in events]
+            events.append(list(launch.steps()))
+    harness.device.finish()
+    return [[harness.elapsed(event) for event in run] for run in events]
 
 
 def _by_host(launch: BoundLaunch, cache: Cache) -> list[int]:
@@ -94,9 +87,9 @@ def _by_host(launch: BoundLaunch, cache: Cache) -> list[int]:
     launch.restore()
     if cache == "cold":
         launch.harness.evict()
-    launch.harness.queue.finish()
+    launch.harness.device.finish()
     moments = [time.perf_counter_ns()]
     for _ in launch.steps():
-        launch.harness.queue.finish()
+        launch.harness.device.finish()
         moments.append(time.perf_counter_ns())
     return [end - start for start, end in itertools.pairwise(moments)]

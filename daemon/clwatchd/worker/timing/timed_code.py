@@ -7,16 +7,12 @@ from clwatch.system import names
 from clwatchd.worker.analysis.listing import SourceLine, render
 from clwatchd.worker.analysis.vector_share import vectorization
 from clwatchd.worker.backends.interface import Unit
-from clwatchd.worker.backends.opencl.pocl import Pocl, launched_listing
+from clwatchd.worker.device import Device
 from clwatchd.worker.timing.problems import Interruptible
 
 
-def specialises(compiler: object, unit: Unit) -> bool:
-    return unit.target.kind == "cpu" and isinstance(compiler, Pocl)
-
-
 def listed(
-    compiler: object,
+    device: Device,
     unit: Unit,
     binary: bytes,
     timing: Timing,
@@ -27,21 +23,20 @@ def listed(
     steps, notes = [], timing.notes
     for step in timing.steps:
         yield None
-        ran = launched_listing(
-            compiler, binary, step.kernel, step.global_size, step.local_size, unit if lines else None
-        )
-        if ran and ran.listing:
-            size = ran.local_size[: len(step.global_size)]
+        ran = device.launched(binary, step.kernel, step.global_size, step.local_size, unit if lines else None)
+        size, code_sha256, listing = ran or ((), "", None)
+        if listing:
+            size = size[: len(step.global_size)]
             text = render(
-                f"{step.kernel} for {unit.target.name}", ran.listing, lines or (lambda *_: None)
+                f"{step.kernel} for {unit.target.name}", listing, lines or (lambda *_: None)
             ).encode()
             name = f"{step.kernel}@{'x'.join(map(str, size))}"
             path = f"timed/{names.escaped(name)}.isa"
             # Large grids have a version of their own, and kernels may differ only in letter case.
             if any(other.casefold() == path.casefold() and files[other] != text for other in files):
-                path = f"timed/{names.hashed(name, step.kernel + ran.code_sha256)}.isa"
+                path = f"timed/{names.hashed(name, step.kernel + code_sha256)}.isa"
             files[path] = text
-            wide = vectorization(ran.listing)
+            wide = vectorization(listing)
             step = replace(
                 step,
                 local_size=size,

@@ -10,6 +10,7 @@ import pyopencl as cl
 from clwatch.protocol.record import digest
 from clwatch.protocol.target import Target
 from clwatchd.worker.backends.opencl.queries import loader
+from clwatchd.worker.device import Limits
 
 _VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
 
@@ -47,8 +48,24 @@ def ask(device: cl.Device, name: str) -> Any:
         return None
 
 
-def processor(device: cl.Device) -> str:
-    """As `analysis.chips` knows it. AMD's driver gives the chip as the name."""
+def limits(device: cl.Device) -> Limits:
+    return Limits(
+        is_cpu=_kind(device) == "cpu",
+        processor=_processor(device),
+        compute_units=device.max_compute_units,
+        work_group=device.max_work_group_size,
+        work_group_sides=tuple(device.max_work_item_sizes),
+        local_bytes=device.local_mem_size,
+        constant_bytes=device.max_constant_buffer_size,
+        memory_bytes=device.global_mem_size,
+        allocation_bytes=device.max_mem_alloc_size,
+        cache_bytes=device.global_mem_cache_size,
+        has_doubles=bool(ask(device, "DOUBLE_FP_CONFIG")),
+    )
+
+
+def _processor(device: cl.Device) -> str:
+    """AMD's driver gives the chip as the name."""
     if "cl_nv_device_attribute_query" in device.extensions:
         return f"sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
     return str(device.name)

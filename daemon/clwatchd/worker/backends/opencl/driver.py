@@ -36,6 +36,8 @@ _WARM_UP = b"kernel void warm(global float *x) { x[get_global_id(0)] = sqrt(x[0]
 
 
 class Driver:
+    device_class = f"{__package__}.runtime:OpenClDevice"
+
     def __init__(
         self, toolchain: Toolchain, scratch: Path, environment: dict[str, str] | None = None
     ) -> None:

@@ -1,4 +1,4 @@
-// What the bench runs around the user's kernels. Nothing here is ever timed as theirs.
+// What the harness runs around the user's kernels. Nothing here is ever timed as theirs.
 
 // Evicts the caches by reading. Writing would leave dirty lines for the timed kernel to pay for.
 kernel void sweep(global const uint4 *zeros, uint stride, global uint *flag)

@@ -1,5 +1,5 @@
-// Works on the numbers of one scalar type in a buffer, which may be one of structs. numbers.py defines
-// BITS, the unsigned type of that size; VALUE, the type to compute in; and FLOATING, PACKED and EACH.
+// Works on the numbers of one scalar type in a buffer, which may be one of structs. own_sources.py defines
+// BITS, the unsigned type of that size; VALUE, the type to compute in; and the flags that are tested here.
 
 #if DOUBLE
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -16,10 +16,14 @@ typedef struct { BITS bits; } Cell;
 
 // An element has `each` such numbers, at `offsets`. One launch covers `count` numbers from `first` on.
 #define NUMBERS ulong first, uint count, uint stride, uint each, global const uint *offsets
+#if CPU // it runs work-items one after another, so each takes numbers that lie together
+#define FOR_EACH(i) for (uint i = get_global_id(0) * EACH, end = min(i + EACH, count); i < end; i++)
+#else
 #define FOR_EACH(i)                                                                               \
     for (uint k = 0, i = get_group_id(0) * get_local_size(0) * EACH + get_local_id(0); k < EACH && i < count; \
          k++, i += get_local_size(0))
-#define PLACE(n) (stride == each * sizeof(BITS) ? (n) * sizeof(BITS) : (n) / each * stride + offsets[(n) % each])
+#endif
+#define PLACE(n) (DENSE ? (n) * sizeof(BITS) : (n) / each * stride + offsets[(n) % each])
 #define AT(buffer, n) (((global Cell *)(buffer + PLACE(n)))->bits)
 
 static VALUE value(BITS bits)

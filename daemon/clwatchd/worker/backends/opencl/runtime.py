@@ -1,0 +1,184 @@
+"""The Device seam in OpenCL's terms: one in-order queue on one device."""
+
+import contextlib
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from msgspec.structs import replace
+
+from clwatch.languages.binaries import POCL
+from clwatch.protocol.snapshot import LanguageName
+from clwatch.protocol.target import Target
+from clwatchd.worker.analysis.listing import Listing
+from clwatchd.worker.backends.interface import Unit
+from clwatchd.worker.backends.opencl import devices, own_sources
+from clwatchd.worker.backends.opencl.driver import Driver
+from clwatchd.worker.backends.opencl.pocl import Pocl, launched_listing
+from clwatchd.worker.device import Device, Local, RejectedError, Sampler, Size, Spacing
+
+_REFUSALS = (
+    cl.status_code.INVALID_WORK_GROUP_SIZE,
+    cl.status_code.INVALID_WORK_ITEM_SIZE,
+    cl.status_code.INVALID_GLOBAL_WORK_SIZE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+)
+# How PoCL's binaries, cubins and PTX show variables, for drivers that do not count those of a binary.
+_VARIABLES = re.compile(rb"pocl\.gvar\.init|\.nv\.global|\n(?:\.visible )?\.global \.align")
+# PoCL 3 keeps them in a kernel's shared object, which it opens once for each distinct binary.
+_IN_SHARED_OBJECT = re.compile(rb"\0\.(?:bss|data)\0")
+_LOADS = itertools.count()
+
+
+class OpenClFunction:
+    def __init__(self, queue: cl.CommandQueue, kernel: cl.Kernel) -> None:
+        self._queue, self._kernel = queue, kernel
+        self._held: dict[int, Any] = {}  # a kernel does not keep its arguments alive
+
+    def bind(self, index: int, value: Any) -> None:
+        try:
+            if isinstance(value, Local):
+                value = cl.LocalMemory(value.size)
+            elif isinstance(value, Sampler):
+                addressing = getattr(cl.addressing_mode, value.addressing.upper())
+                filtering = getattr(cl.filter_mode, value.filter.upper())
+                value = cl.Sampler(self._queue.context, value.normalized, addressing, filtering)
+            self._kernel.set_arg(index, value)
+        except cl.Error as error:
+            raise RejectedError(error) from None
+        self._held[index] = value
+
+    def launch(self, global_size: Size, local_size: Size | None, offset: Size | None = None) -> cl.Event:
+        try:
+            return cl.enqueue_nd_range_kernel(self._queue, self._kernel, global_size, local_size, offset)
+        except cl.Error as error:
+            if error.code not in _REFUSALS:
+                raise
+            self._queue.finish()  # raises if the trouble is an earlier kernel's
+            raise RejectedError(error) from None
+
+
+class OpenClModule:
+    def __init__(self, driver: Driver, queue: cl.CommandQueue, binary: Unit, language: LanguageName) -> None:
+        self._driver, self._queue, self._binary, self._language = driver, queue, binary, language
+        self._program = driver.program(binary)
+
+    @cached_property
+    def has_variables(self) -> bool:
+        versions = [option for option in self._binary.options if option.startswith("-cl-std=")]
+        if self._language == "opencl" and (not versions or versions[-1].startswith("-cl-std=CL1")):
+            return False  # they came with OpenCL C 2.0
+        with contextlib.suppress(cl.Error):
+            size = cl.program_build_info.GLOBAL_VARIABLE_TOTAL_SIZE
+            if self._program.get_build_info(self._queue.device, size):  # type: ignore[no-untyped-call]
+                return True
+        return bool(_VARIABLES.search(self._binary.text)) or self._keeps_them_open
+
+    @cached_property
+    def _keeps_them_open(self) -> bool:
+        text = self._binary.text
+        return text.startswith(POCL) and not _VARIABLES.search(text) and bool(_IN_SHARED_OBJECT.search(text))
+
+    def function(self, name: str) -> OpenClFunction:
+        return OpenClFunction(self._queue, cl.Kernel(self._program, name))
+
+    def reset(self) -> None:
+        if self.has_variables:  # no call can write them, so the program starts over
+            suffix = b"%d" % next(_LOADS) if self._keeps_them_open else b""
+            self._program = self._driver.program(replace(self._binary, text=self._binary.text + suffix))
+
+
+class OpenClDevice(Device):
+    error = cl.Error
+
+    def __init__(self, driver: Driver, target: Target) -> None:
+        self._driver, self._target = driver, target
+        self._context, device = driver.open(target)
+        self._queue = cl.CommandQueue(self._context, device, cl.command_queue_properties.PROFILING_ENABLE)
+        self._helpers: dict[tuple[Any, Spacing], dict[str, cl.Kernel]] = {}
+        self.limits = devices.limits(device)
+        self.specialises = self.limits.is_cpu and isinstance(driver, Pocl)
+
+    def allocate(self, size: int) -> cl.Buffer:
+        return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+
+    def region(self, buffer: cl.Buffer, offset: int, size: int) -> cl.Buffer:
+        return buffer.get_sub_region(offset, size)
+
+    def image(self, kind: str, size: Size, channels: str, pixel_format: str) -> cl.Image:
+        order = getattr(cl.channel_order, channels.upper())
+        pixel = cl.ImageFormat(order, getattr(cl.channel_type, pixel_format.upper()))
+        try:
+            return cl.create_image(
+                self._context, cl.mem_flags.READ_WRITE, pixel, size, is_array="array" in kind
+            )
+        except cl.Error as error:
+            raise RejectedError(error) from None
+
+    def clear(self, buffer: cl.Buffer) -> None:
+        pattern = np.zeros(min(buffer.size & -buffer.size, 128), np.uint8)  # the longest that divides it
+        cl.enqueue_fill_buffer(self._queue, buffer, pattern, 0, buffer.size)
+
+    def write(self, buffer: cl.Buffer, array: Any, offset: int = 0) -> None:
+        cl.enqueue_copy(self._queue, buffer, array, dst_offset=offset)
+
+    def read(self, buffer: cl.Buffer, offset: int, size: int) -> Any:
+        raw = np.empty(size, np.uint8)
+        cl.enqueue_copy(self._queue, raw, buffer, src_offset=offset)
+        return raw
+
+    def copy(self, to: Any, source: Any, image_size: Size | None = None) -> None:
+        if image_size:
+            where: dict[str, Any] = {"offset": 0, "origin": (0,) * len(image_size), "region": image_size}
+            cl.enqueue_copy(self._queue, to, source, **where)
+        else:
+            cl.enqueue_copy(self._queue, to, source, byte_count=source.size)
+
+    def load(self, binary: Unit, language: LanguageName) -> OpenClModule:
+        return OpenClModule(self._driver, self._queue, binary, language)
+
+    def helper(self, name: str, scalar: Any = None, spacing: Spacing = "dense") -> OpenClFunction:
+        key = (None if scalar is None else scalar.str, spacing)
+        if key not in self._helpers:
+            program = self._driver.program(own_sources.helpers(self._target, scalar, spacing))
+            self._helpers[key] = {kernel.function_name: kernel for kernel in program.all_kernels()}
+        return OpenClFunction(self._queue, self._helpers[key][name])
+
+    def evaluate(self, source: Unit, expressions: list[str], types: list[str]) -> list[int]:
+        program = self._driver.program(own_sources.probe(source, expressions, types))
+        function = OpenClFunction(self._queue, cl.Kernel(program, "clwatch_probe"))
+        function.bind(0, answers := self.allocate(4 * len(expressions)))
+        function.launch((1,), (1,))
+        return [int(answer) for answer in self.read(answers, 0, answers.size).view(np.uint32)]
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        gate = cl.UserEvent(self._context)
+        try:
+            cl.enqueue_barrier(self._queue, wait_for=[gate])
+            yield
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+
+    def wait_for_start(self, event: cl.Event) -> None:
+        self._queue.flush()
+        while event.command_execution_status > cl.command_execution_status.RUNNING:
+            time.sleep(0.0005)
+
+    def finish(self) -> None:
+        self._queue.finish()
+
+    def timestamps(self, event: cl.Event) -> tuple[int, int]:
+        return event.profile.start, event.profile.end
+
+    def launched(
+        self, binary: bytes, kernel: str, global_size: Size, local_size: Size | None, source: Unit | None
+    ) -> tuple[Size, str, Listing | None] | None:
+        ran = launched_listing(self._driver, binary, kernel, global_size, local_size, source)
+        return (ran.local_size, ran.code_sha256, ran.listing) if ran else None
