@@ -1,8 +1,8 @@
 """The client's loop: snapshots go out to each host, and events come back. No host waits for another."""
 
 import os
-import queue
 import time
+from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -50,7 +50,7 @@ class Client:
         self._hosts: tuple[str, ...] = ()
         self._include: tuple[str, ...] = ()
         self._watcher: Watcher | None = None
-        self._saves: queue.SimpleQueue[tuple[Project, Snapshot]] = queue.SimpleQueue()
+        self._saves: deque[tuple[Project, Snapshot]] = deque()
         self._wakeup = Wakeup()
         self._closing = False
 
@@ -94,8 +94,8 @@ class Client:
         """None comes at least once a second, for clocks. Ends when all has settled, if `once`, and when every
         host has refused."""
         while not self._closing:
-            while not self._saves.empty():
-                yield from self._dispatch(*self._saves.get())
+            while self._saves:
+                yield from self._dispatch(*self._saves.popleft())
             peers = list(self.peers.values())
             for peer in peers:
                 yield from peer.step()
@@ -123,14 +123,14 @@ class Client:
     def _follow(self, projects: list[Project]) -> None:
         if self.once:
             for project in with_nested(projects, [], Project.rescan):
-                self._saves.put((project, project.snapshot))
+                self._saves.append((project, project.snapshot))
         else:
             from clwatch.sources.watcher import Watcher
 
             self._watcher = Watcher(projects, self._saved)
 
     def _saved(self, project: Project, snapshot: Snapshot) -> None:
-        self._saves.put((project, snapshot))
+        self._saves.append((project, snapshot))
         self._wakeup.set()
 
     def _dispatch(self, project: Project, snapshot: Snapshot) -> Iterable[Event]:

@@ -41,7 +41,9 @@ def _run(words: list[str]) -> int:
     rest = iter(words[1:])
     # argparse would take the `-cl-mad-enable` of `--options -cl-mad-enable` for an option of ours.
     joined = [f"{word}={next(rest, '')}" if word == "--options" else word for word in rest]
-    arguments, unknown = parser.parse_known_intermixed_args(joined)
+    arguments, unknown = parser.parse_known_args(joined)
+    if unknown:  # perhaps paths among the options, which take a slower parser
+        arguments, unknown = parser.parse_known_intermixed_args(joined)
     if unknown:
         compilers = " ".join(word for word in unknown if word.startswith(("-cl-", "-O", "-W")))
         hint = f'; for the compiler, write --options "{compilers}"' * bool(

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from clwatch.languages import EDITABLE_SUFFIXES, suffix
-from clwatch.languages.macros import Macros
 from clwatch.sources.reach import Reach
 
 
@@ -29,6 +28,8 @@ class ComputedIncludes:
         """A header that is found may define more macros, so this goes on until no new file comes."""
         reach, is_growing = self._reach, bool(self._paths)
         while is_growing:
+            from clwatch.languages.macros import Macros  # few projects compute an include
+
             lines = {
                 path: reach.macro_lines(path) for known in self._paths.values() for path in known.values()
             }

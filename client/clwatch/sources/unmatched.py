@@ -3,7 +3,6 @@
 They are warnings: a folder may be generated later, and a chip may be newer than our list.
 """
 
-import logging
 import re
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
@@ -19,8 +18,6 @@ from clwatch.protocol.errors import suggest
 from clwatch.protocol.settings import Config, Request
 from clwatch.sources.files import Files
 
-log = logging.getLogger(__name__)
-
 _MOST = 20
 _CHIPS = [*chips.AMD, *(f"{prefix}{number}" for prefix in ("sm_", "sm") for number in chips.NVIDIA)]
 _OF_A_CHIP = re.compile(r"gfx|sm[_\d-]")
@@ -34,7 +31,9 @@ def warn(file: str, config: Config, request: Request, files: Files, programs: Co
     """Once for each mistake, however often the project is scanned while it stands."""
     found = list(islice(_unmatched(config, request, files, programs), _MOST))
     for message in (message for message in found if message not in _told.get(files, ())):
-        line = f"{file}: warning: {message}"
+        import logging  # a quick build has no other use for it
+
+        log, line = logging.getLogger(__name__), f"{file}: warning: {message}"
         log.warning("%s", "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line))
     _told[files] = set(found)
 

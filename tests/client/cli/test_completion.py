@@ -34,10 +34,10 @@ def test_every_help_has_an_example_that_parses(name):
     parser.parse_intermixed_args(shlex.split(parser.epilog)[3:])
 
 
-def test_build_imports_none_of_the_heavy_views():
+def test_build_imports_nothing_slow_that_it_may_not_need():
     code = "import sys; from clwatch.cli.commands import command; command('build'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"rich", "argcomplete", "pygls"} & set(loaded.split())
+    assert not {"rich", "argcomplete", "pygls", "logging", "tomllib", "clwatch.check"} & set(loaded.split())
 
 
 @pytest.fixture
