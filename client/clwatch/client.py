@@ -34,7 +34,7 @@ _OUTSIDE = "outside the project, its git repository and the -I folders, so it is
 
 
 class Client:
-    """Say what to do with `send`, `send_text` or `subscribe`, then take `events`."""
+    """One command's connections to its hosts. Call `send`, `send_text` or `subscribe`, then take `events`."""
 
     def __init__(self, out: Path | None, *, once: bool) -> None:
         """With no `out`, results stay in memory."""
@@ -69,12 +69,12 @@ class Client:
         self, paths: Iterable[str | os.PathLike[str]], request: Request, hosts: Sequence[str] = ()
     ) -> None:
         """Builds files and folders, and again on each save unless `once`."""
-        self._aim(request, hosts)
+        self._configure(request, hosts)
         self._follow([Project(root, its, self._fence) for root, its in select(paths, request).items()])
 
     def send_text(self, name: str, text: bytes, request: Request, hosts: Sequence[str] = ()) -> None:
         """Builds a source as if it were a file in the current folder, with no configuration."""
-        self._aim(request, hosts)
+        self._configure(request, hosts)
         root, texts = Path.cwd().resolve(), {name: text, CONFIG_NAME: b""}
         request = replace(rooted(request, root), paths=(name,))
         self._follow(
@@ -111,7 +111,7 @@ class Client:
             if self._wakeup.descriptor in dict(poller.poll(max(0, int(wait * 1000) + 1))):
                 self._wakeup.clear()
 
-    def _aim(self, request: Request, hosts: Sequence[str]) -> None:
+    def _configure(self, request: Request, hosts: Sequence[str]) -> None:
         self._hosts, self._include = tuple(dict.fromkeys(hosts)), request.flags.include
         self._settings = _settings(request)
         for host in self._hosts:

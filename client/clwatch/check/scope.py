@@ -30,7 +30,7 @@ _GPU_WORDS = ("amd", "nvidia", "intel", "gpu", "devices")
 
 
 class Scope:
-    """A `failed` command may have lost anything."""
+    """The results of one project, and what was asked of it. A `failed` command may have lost anything."""
 
     def __init__(
         self,

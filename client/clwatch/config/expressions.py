@@ -30,11 +30,11 @@ _WORDS = {"and": "&&", "or": "||", "not": "not"}
 
 
 class _Mistake(Exception):
-    """Says what is wrong, but not in which expression."""
+    """An error in an expression. It says what is wrong, but not in which expression."""
 
 
 class _TooLong(Exception):
-    """Unlike a mistake, it does not turn a name's text into a word."""
+    """An expansion past the limit. Unlike a mistake, it does not turn a name's text into a word."""
 
 
 class Formula(str):

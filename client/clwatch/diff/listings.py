@@ -14,7 +14,7 @@ _CONTEXT = 3
 _WORD = re.compile(r"[\w.$%]+")
 
 
-class _Side:
+class _Listing:
     """One listing, and those of its lines that are compared."""
 
     def __init__(self, text: bytes) -> None:
@@ -41,12 +41,12 @@ def listing_diff(old: bytes, new: bytes, name: str) -> bytes:
     """A unified diff, empty when the code is the same. Comments and context come from `new`."""
     if old == new:
         return b""
-    before, after = _Side(old), _Side(new)
+    before, after = _Listing(old), _Listing(new)
     lines = [line for hunk in _hunks(before, after) for line in _printed(before, after, hunk)]
     return "\n".join((f"--- a/{name}", f"+++ b/{name}", *lines, "")).encode() if lines else b""
 
 
-def _unchanged(old: _Side, new: _Side) -> list[Pair]:
+def _unchanged(old: _Listing, new: _Listing) -> list[Pair]:
     pairs = (
         [(i, i) for i in range(len(old.keys))] if old.keys == new.keys else common_lines(old.keys, new.keys)
     )
@@ -59,7 +59,7 @@ def _unchanged(old: _Side, new: _Side) -> list[Pair]:
     return [(i, j) for i, j in pairs if old.shown[i] not in old.named or not leads_elsewhere(i, j)]
 
 
-def _hunks(old: _Side, new: _Side) -> Iterator[list[tuple[range, range]]]:
+def _hunks(old: _Listing, new: _Listing) -> Iterator[list[tuple[range, range]]]:
     """Each is a list of changes, as the lines removed and those added, whose contexts touch."""
     hunk: list[tuple[range, range]] = []
     for (i, j), (x, y) in pairwise(((-1, -1), *_unchanged(old, new), (len(old.keys), len(new.keys)))):
@@ -72,7 +72,7 @@ def _hunks(old: _Side, new: _Side) -> Iterator[list[tuple[range, range]]]:
         yield hunk
 
 
-def _printed(old: _Side, new: _Side, hunk: list[tuple[range, range]]) -> list[str]:
+def _printed(old: _Listing, new: _Listing, hunk: list[tuple[range, range]]) -> list[str]:
     body: list[str] = []
 
     def show(mark: str, indices: range) -> None:
@@ -92,7 +92,7 @@ def _printed(old: _Side, new: _Side, hunk: list[tuple[range, range]]) -> list[st
         done = added.stop
     show(" ", range(done, min(done + _CONTEXT, len(new.keys))))
 
-    def span(side: _Side, index: int, others_mark: str) -> str:
+    def span(side: _Listing, index: int, others_mark: str) -> str:
         count = sum(line[0] != others_mark for line in body)
         return f"{(side.numbers[index - 1] + 1 if index else 0) + bool(count)},{count}"
 

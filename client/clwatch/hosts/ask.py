@@ -19,7 +19,7 @@ T = TypeVar("T", bound=m.Message)
 
 
 class Asker:
-    """Raises UnavailableError, naming the host, when the daemon cannot be had."""
+    """A connection for questions. Raises UnavailableError, naming the host, when the daemon cannot be had."""
 
     def __init__(self, host: str | Route, *, start: bool) -> None:
         self._route = route(host) if isinstance(host, str) else host

@@ -28,22 +28,22 @@ class Local:
         self.name, self._chosen = name, socket
         if sys.platform != "linux":
             raise UnavailableError("the daemon runs only on Linux; name another machine with --host")
-        self._launch: StartingDaemon | None = None
+        self._starting: StartingDaemon | None = None
         self._start, self._missed = False, 0
 
     def connect(self, socket: zmq.Socket[bytes], *, start: bool) -> None:
         self._path = path = self._chosen or own_socket()
         self._start = start
         if not start or _is_listening(path):
-            self._launch = None
-        elif not self._launch or self._launch.gave_way:
-            deadline = self._launch.deadline if self._launch else time.monotonic() + _START_SECONDS
-            self._launch, self._missed = StartingDaemon(path, deadline), 0
+            self._starting = None
+        elif not self._starting or self._starting.gave_way:
+            deadline = self._starting.deadline if self._starting else time.monotonic() + _START_SECONDS
+            self._starting, self._missed = StartingDaemon(path, deadline), 0
         socket.connect(f"ipc://{places.short_path(path)}")
 
     def failure(self, event: int | None) -> Lost:
-        if self._launch:
-            reason = self._launch.failure()
+        if self._starting:
+            reason = self._starting.failure()
         elif event is None:
             reason = f"the daemon does not answer; its process id is in {self._path.with_suffix('.pid')}"
         elif self._start and self._missed < _MISSES:
@@ -53,7 +53,7 @@ class Local:
             reason = "no daemon is running"
         if not reason:
             return Lost(None)
-        self._launch, self._missed = None, 0
+        self._starting, self._missed = None, 0
         return Lost.because(reason)
 
     def close(self) -> None:

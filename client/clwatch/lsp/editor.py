@@ -28,7 +28,7 @@ _CLOSING_SECONDS = 2.0
 
 
 class Editor:
-    """All of it runs in the server's event loop."""
+    """The state of one connected editor. All of it runs in the server's event loop."""
 
     def __init__(self, server: LanguageServer, request: Request, hosts: Sequence[str], out: Path) -> None:
         self._server, self._request, self._hosts, self._out = server, request, hosts, out

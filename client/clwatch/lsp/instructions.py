@@ -42,7 +42,7 @@ class _Lines(Record):
     lines: tuple[analysis.Line, ...]
 
 
-class _Analysis(Record):
+class _RawAnalysis(Record):
     kernels: dict[str, msgspec.Raw]
 
 
@@ -70,7 +70,9 @@ class Index:
                     continue
             try:
                 if blob not in analyses:
-                    analyses[blob] = msgspec.json.decode(result.read(analysis.FILE), type=_Analysis).kernels
+                    analyses[blob] = msgspec.json.decode(
+                        result.read(analysis.FILE), type=_RawAnalysis
+                    ).kernels
                 found = msgspec.json.decode(analyses[blob][one.name], type=_Lines)
             except (ClwatchError, KeyError, ValueError):  # a newer save has replaced it, or it has no listing
                 continue

@@ -19,8 +19,8 @@ from clwatch.views.board import Board
 
 
 class Session:
-    """A project with a configuration is built whole. Without one, only the programs that read the file are:
-    its folder may be a home folder."""
+    """The watch behind an open file. A project with a configuration is built whole. Without one, only the
+    programs that read the file are: its folder may be a home folder."""
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ _TOKEN = re.compile(r'"[^"]*"|<[\w./-]+>|\w+|\S')
 
 
 class Text:
-    """Lines are numbered from 0."""
+    """One file, as saved and as edited. Lines are numbered from 0."""
 
     def __init__(self, path: str, uri: str | None, workspace: Workspace) -> None:
         self.path, self._open, self._workspace = path, uri, workspace
@@ -100,7 +100,7 @@ class Text:
 
 
 class Texts:
-    """For one answer: each file is read once. An editor may know a file by a path with links in it."""
+    """The files of one answer, each read once. An editor may know a file by a path with links in it."""
 
     def __init__(self, uris: Mapping[str, str], workspace: Workspace) -> None:
         self._uris, self._workspace = uris, workspace

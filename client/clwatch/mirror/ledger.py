@@ -37,7 +37,7 @@ class Damaged(OSError):
 
 
 class Ledger:
-    """Raises Damaged, after which the file is gone and a new ledger can be made, or another OSError."""
+    """An open ledger file. Raises OSError, or Damaged, after which the file is gone and can be made anew."""
 
     def __init__(self, file: Path, fill: Callable[["Ledger"], None]) -> None:
         """`fill` gives a new ledger its first content."""

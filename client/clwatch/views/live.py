@@ -60,7 +60,7 @@ def follow(client: Client, kernels: tuple[str, ...]) -> int:
 
 
 class _Renderer(logging.Handler):
-    """Also takes the log's warnings, which would otherwise be written across the table."""
+    """Draws the table and reads keys. It also takes the log's warnings, which would be written across it."""
 
     def __init__(self, kernels: tuple[str, ...], quit: Callable[[], None]) -> None:
         super().__init__(logging.WARNING)

@@ -15,7 +15,7 @@ from clwatch.results import Result, in_order
 from clwatch.system.text import printable
 from clwatch.views import summary, times, words
 from clwatch.views.board import Board
-from clwatch.views.live_rows import Cell, Heading, Listed, Row
+from clwatch.views.live_rows import BoardRows, Cell, Heading, Row
 
 _SEVERITIES = {"error": "red", "warning": "yellow", "note": "dim"}
 _HEALTH = {"connecting": "cyan", "connected": "green", "down": "red", "refused": "red"}
@@ -35,7 +35,7 @@ class Frame(Record):
 def frame(
     board: Board, kernels: tuple[str, ...], warnings: Sequence[str], width: int, height: int, top: int = 0
 ) -> Frame:
-    listed = Listed(board, kernels)
+    listed = BoardRows(board, kernels)
     head = [_status(board, listed, width), *_hosts(board, width)][: max(2, height // 4)]
     messages = _messages(board, listed, warnings, width, room=height // 3)
     room = max(1, height - len(head) - len(messages) - 2)
@@ -61,7 +61,7 @@ def _sides(left: Text, right: str, width: int) -> Text:
     return left.append(f"  {right}", "dim")
 
 
-def _status(board: Board, listed: Listed, width: int) -> Text:
+def _status(board: Board, listed: BoardRows, width: int) -> Text:
     counts = Counter(entry.result.report.status for entry in board.entries.values())
     cells = [("clwatch", "bold"), (f"  {listed.only_target}" if listed.only_target else "", "")]
     cells += [(f"  {counts['ok']} built", "")] if board.entries else []
@@ -86,14 +86,14 @@ def _hosts(board: Board, width: int) -> Iterator[Text]:
         yield _line((f"{', '.join(hosts)} ", ""), (state, _HEALTH[state]))
 
 
-def _footer(listed: Listed, width: int, top: int, more: bool) -> Text:
+def _footer(listed: BoardRows, width: int, top: int, more: bool) -> Text:
     where = " and ".join(filter(None, ("above" * bool(top), "below" * more)))
     keys = f"more {where}: j k space b  q quits" if where else "q quits"
     first = [entry.result for entries in listed.programs[:1] for entry in entries]
     return _sides(_line((summary.whereabouts(first), "dim")), keys, width)
 
 
-def _table(items: list[Heading | Row], listed: Listed, width: int, room: int) -> tuple[list[Text], int]:
+def _table(items: list[Heading | Row], listed: BoardRows, width: int, room: int) -> tuple[list[Text], int]:
     """The headings and up to `room` more lines, footnotes included; and how many of the items that shows."""
     if not items:
         return [], 0
@@ -179,7 +179,7 @@ def _wrapped(text: str, style: str, width: int) -> list[Text]:
     return [Text(line, style) for line in lines]
 
 
-def _messages(board: Board, listed: Listed, warnings: Sequence[str], width: int, room: int) -> list[Text]:
+def _messages(board: Board, listed: BoardRows, warnings: Sequence[str], width: int, room: int) -> list[Text]:
     """Under a rule that counts them. Errors come first, and within each kind the latest save's."""
     results = [
         result

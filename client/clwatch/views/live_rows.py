@@ -37,7 +37,7 @@ class Row(Record):
     result: Result | None = None
 
 
-class Listed:
+class BoardRows:
     """A board's lines. Only those that are asked for are worded, so a frame costs little in any project."""
 
     def __init__(self, board: Board, kernels: tuple[str, ...]) -> None:

@@ -28,7 +28,7 @@ class RankingKey(Record):
 
 
 class Footnotes:
-    """Remarks are too long for a cell, and the same one often holds for many rows."""
+    """Numbered remarks under a table. They are too long for a cell, and one often holds for many rows."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}

@@ -11,7 +11,7 @@ _LEADERS = 10
 
 
 class KernelView(Record):
-    """One kernel of one result. Each has a view of its own."""
+    """The part of the page that shows one kernel of one result."""
 
     id: str
     name: str
