@@ -16,7 +16,7 @@ HEADER = "my dïr/sub/b ü.h"
 
 _LAUNCH = """
 import os, pathlib, sys
-from clwatchd.worker.analysis.spirv import is_spirv
+from clwatch.languages.binaries import SPIRV
 from clwatchd.worker.backends.opencl import icd
 library, folder, name, total, group = sys.argv[1:]
 folder = pathlib.Path(folder)
@@ -27,7 +27,7 @@ device = cl.get_platforms()[0].get_devices()[0]
 context = cl.Context([device])
 queue = cl.CommandQueue(context)
 binary = (folder / "program.bin").read_bytes()
-program = cl.Program(context, binary) if is_spirv(binary) else cl.Program(context, [device], [binary])
+program = cl.Program(context, binary) if binary.startswith(SPIRV) else cl.Program(context, [device], [binary])
 kernel = cl.Kernel(program.build(), name)
 arrays = list(np.load(folder / "arguments.npz").values())
 def argument(array):

@@ -11,7 +11,7 @@ POCL = b"poclbin\0"
 ELF = b"\x7fELF"
 EM_CUDA, EM_AMDGPU = 190, 224
 
-_SPIRV = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
+SPIRV = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 _SPIRV_HEADER = 20
 _KNOWN = "an AMD code object, PTX, a cubin, an Intel program binary, SPIR-V or a PoCL binary"
 _BUNDLE = "a bundle of code objects; take one out with `clang-offload-bundler --unbundle`"
@@ -50,7 +50,7 @@ def identify(content: bytes) -> Binary:
         return _of_elf(content)
     if content.startswith(POCL):
         return Binary("a PoCL binary", "cpu")
-    if content.startswith(_SPIRV):
+    if content.startswith(SPIRV):
         _check_instructions(content)
         return Binary("SPIR-V", "spirv")
     if content.startswith(intel_chips.PATCH_TOKENS):
@@ -97,7 +97,7 @@ def _of_elf(content: bytes) -> Binary:
 
 def _check_instructions(spirv: bytes) -> None:
     """After the header, each starts with its length in words, in the high half of its first word."""
-    first, offset = struct.Struct("<2xH" if spirv.startswith(_SPIRV[0]) else ">H2x"), _SPIRV_HEADER
+    first, offset = struct.Struct("<2xH" if spirv.startswith(SPIRV[0]) else ">H2x"), _SPIRV_HEADER
     _part(spirv, 0, offset)
     while offset < len(spirv):
         (words,) = first.unpack(_part(spirv, offset, first.size))

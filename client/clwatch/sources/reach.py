@@ -25,7 +25,7 @@ from clwatch.sources.includes import Mentions, mentions
 _DEEPEST = 100
 
 
-class Seen(Record):
+class ScannedFile(Record):
     """What was learnt from reading one file."""
 
     stamp: Hashable
@@ -37,7 +37,7 @@ class Seen(Record):
     macro_lines: tuple[tuple[bytes, bytes], ...] = ()
     macros_matter: bool = False
 
-    def with_macros(self) -> "Seen":
+    def with_macros(self) -> "ScannedFile":
         return replace(
             self, mentions=replace(self.mentions, macro_lines=self.macro_lines), macros_matter=True
         )
@@ -53,10 +53,10 @@ def source_content(files: Files, path: str) -> bytes:
         return f"#error {' '.join(str(error).split())}\n".encode()
 
 
-def look(files: Files, path: str, before: Seen | None) -> Seen | None:
+def look(files: Files, path: str, before: ScannedFile | None) -> ScannedFile | None:
     if is_waypoint(path):
         content = source_content(files, path)
-        return Seen(None, sha256(content), 0, Mentions())
+        return ScannedFile(None, sha256(content), 0, Mentions())
     if (stamp := files.stamp(path)) is None:
         return None
     if before and before.stamp == stamp:
@@ -66,18 +66,18 @@ def look(files: Files, path: str, before: Seen | None) -> Seen | None:
     if before and before.sha256 == sha:
         return replace(before, stamp=stamp)
     if suffix(path) in EDITABLE_SUFFIXES:
-        return Seen(stamp, sha, len(content), Mentions(), assembly(content))
+        return ScannedFile(stamp, sha, len(content), Mentions(), assembly(content))
     said = mentions(content, source_language(path))
-    seen = Seen(stamp, sha, len(content), replace(said, macro_lines=()), None, said.macro_lines)
+    seen = ScannedFile(stamp, sha, len(content), replace(said, macro_lines=()), None, said.macro_lines)
     return seen.with_macros() if before and before.macros_matter else seen
 
 
 class Reach:
     """One look at the disk. `before` is what the last one saw, and spares reading what has not changed."""
 
-    def __init__(self, root: Path, files: Files, before: dict[str, Seen | None]) -> None:
+    def __init__(self, root: Path, files: Files, before: dict[str, ScannedFile | None]) -> None:
         self._root, self._files, self._before = root, files, before
-        self.seen: dict[str, Seen | None] = {}
+        self.seen: dict[str, ScannedFile | None] = {}
         """Every path that was looked for, found or not."""
         self.paths: dict[str, str] = {}
         """The path of each name that is in use."""
@@ -203,12 +203,12 @@ class Reach:
             self.seen[path] = seen.with_macros()
         return seen.macro_lines
 
-    def look(self, path: str) -> Seen | None:
+    def look(self, path: str) -> ScannedFile | None:
         if path not in self.seen:
             self.seen[path] = look(self._files, path, self._before.get(path))
         return self.seen[path]
 
-    def found(self, path: str) -> Seen:
+    def found(self, path: str) -> ScannedFile:
         seen = self.seen[path]
         assert seen
         return seen

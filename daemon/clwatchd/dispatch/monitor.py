@@ -64,6 +64,6 @@ class Monitor:
             its.last = now
 
 
-def _measure(subjects: list[usage.Subject]) -> tuple[list[usage.Usage], float]:
+def _measure(subjects: list[usage.ProcessGroup]) -> tuple[list[usage.Usage], float]:
     started = time.thread_time()
     return usage.measure(subjects), time.thread_time() - started

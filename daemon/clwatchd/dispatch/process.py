@@ -63,7 +63,7 @@ class Worker:
         self.held: dict[str, int] = {}
         """The sizes of the data files that it holds, by hash. The least recently used come first."""
         self.born = self.used = time.monotonic()
-        self.subject: usage.Subject | None = None
+        self.subject: usage.ProcessGroup | None = None
         self.excess: str | None = None
         """The limit that it was stopped for passing."""
         self._scratch_parent = scratch_parent
@@ -90,7 +90,7 @@ class Worker:
                 start_new_session=True,
                 env=inherited_variables(),
             )
-        self.subject = usage.Subject(self._process.pid, self._scratch, self.bounds.memory_mib)
+        self.subject = usage.ProcessGroup(self._process.pid, self._scratch, self.bounds.memory_mib)
         with contextlib.suppress(ProcessLookupError):
             self._lifeline = lifeline(self._process.pid)
         self._listening = asyncio.create_task(self._keep_last_words(self._process))

@@ -25,7 +25,7 @@ _LEAST_FILE_BYTES = 16 * 1024  # so that empty files, which use up a disk's inod
 _RESERVE_BYTES = 256 * limits.MIB
 
 
-class Subject(Record):
+class ProcessGroup(Record):
     group: int
     scratch: str
     memory_mib: int | None
@@ -45,7 +45,7 @@ def out_of_memory(configured: int | None) -> str:
     )
 
 
-def measure(subjects: list[Subject]) -> list[Usage]:
+def measure(subjects: list[ProcessGroup]) -> list[Usage]:
     """Reads all of /proc, since a process whose parent has ended is known only by its group."""
     members: defaultdict[int, list[str]] = defaultdict(list)
     ticks: defaultdict[int, int] = defaultdict(int)
@@ -56,7 +56,7 @@ def measure(subjects: list[Subject]) -> list[Usage]:
     return [_usage(one, members[one.group], ticks[one.group]) for one in subjects]
 
 
-def _usage(subject: Subject, processes: list[str], ticks: int) -> Usage:
+def _usage(subject: ProcessGroup, processes: list[str], ticks: int) -> Usage:
     file_bytes, excess = 0, None
     for info in chain(_files(subject.scratch), _nameless_files(processes)):
         if (file_bytes := file_bytes + max(info.st_blocks * 512, _LEAST_FILE_BYTES)) > limits.SCRATCH_BYTES:

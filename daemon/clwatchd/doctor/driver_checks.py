@@ -14,7 +14,7 @@ _FOLDERS = ("opt/rocm/lib", "usr/lib", "usr/lib64", "usr/lib/*-linux-gnu")
 _LIBRARIES = ("libamdocl64.so", "intel-opencl/libigdrcl.so", "libpocl.so.2")
 
 
-class _Maker(Record):
+class _GpuVendor(Record):
     vendor: str
     name: str
     install: str
@@ -24,15 +24,15 @@ class _Maker(Record):
     """The PCI classes of its GPUs: display controllers."""
 
 
-_MAKERS = {
-    "0x10de": _Maker(
+_GPU_VENDORS = {
+    "0x10de": _GpuVendor(
         "nvidia",
         "NVIDIA",
         "install NVIDIA's driver (Debian: `apt-get install nvidia-driver nvidia-opencl-icd`); "
         "start a container with `--gpus all`",
         ("nvidiactl",),
     ),
-    "0x1002": _Maker(
+    "0x1002": _GpuVendor(
         "amd",
         "AMD",
         "install ROCm's OpenCL (`apt-get install rocm-opencl-runtime` from AMD's repository); "
@@ -40,7 +40,7 @@ _MAKERS = {
         ("kfd", "dri/renderD*"),
         ("0x03", "0x12"),  # Instinct cards are processing accelerators
     ),
-    "0x8086": _Maker("intel", "Intel", "`apt-get install intel-opencl-icd`", ("dri/renderD*",)),
+    "0x8086": _GpuVendor("intel", "Intel", "`apt-get install intel-opencl-icd`", ("dri/renderD*",)),
 }
 
 
@@ -95,13 +95,17 @@ def of_unlisted(entries: list[opencl.IcdEntry], found: list[str], root: Path = P
 
 def of_idle_gpus(served: set[str], root: Path = Path("/")) -> Iterator[Check]:
     """GPUs on the PCI bus whose vendor is not among those that a driver has `served` a device of."""
-    slots: dict[_Maker, list[str]] = {}
+    slots: dict[_GpuVendor, list[str]] = {}
     for device in sorted(root.glob("sys/bus/pci/devices/*")):
         try:
             kind, vendor = ((device / name).read_text().strip() for name in ("class", "vendor"))
         except OSError:
             continue
-        if (maker := _MAKERS.get(vendor)) and kind.startswith(maker.classes) and maker.vendor not in served:
+        if (
+            (maker := _GPU_VENDORS.get(vendor))
+            and kind.startswith(maker.classes)
+            and maker.vendor not in served
+        ):
             slots.setdefault(maker, []).append(device.name)
     for maker, places in slots.items():
         nodes = (path for pattern in maker.nodes for path in sorted((root / "dev").glob(pattern)))

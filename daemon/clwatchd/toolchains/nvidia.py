@@ -50,7 +50,7 @@ def _roots() -> list[Path]:
 
 BACKEND = Backend(
     "nvidia",
-    "nvidia.offline:Offline",
+    "nvidia.offline:OfflineNvidia",
     ("opencl", "clcpp", "ptx", "binary"),
     locate,
     f"ptxas ({_WHERE}), and for OpenCL source {libclc.INSTALL}",

@@ -105,9 +105,8 @@ def _conditional(isa: Isa, instruction: Instruction) -> bool:
 def _targets(isa: Isa, instruction: Instruction, labels: dict[str, int]) -> tuple[int, ...]:
     text = f"{instruction.operands} {instruction.comment}" if isa == "sass" else instruction.operands
     named = [labels[word] for word in _WORD.findall(text) if word in labels]
-    if (
-        isa == "xe"
-    ):  # of two labels, one is where the work-items go, and one where the thread may rejoin others
+    if isa == "xe":
+        # Of two labels, one is where the work-items go, and one where the thread may rejoin others.
         return tuple(named[:1] if instruction.opcode.startswith("if") else named[-1:])
     return tuple(dict.fromkeys(named))
 

@@ -6,6 +6,7 @@ from typing import Literal
 from clwatch.protocol.record import Record
 
 Isa = Literal["amdgcn", "r600", "sass", "ptx", "xe", "spirv", "x86", "aarch64"]
+Place = tuple[str | None, int | None]
 SourceLine = Callable[[str, int], str | None]
 
 
@@ -37,7 +38,7 @@ class Listing(Record):
 def render(title: str, listing: Listing, source_line: SourceLine) -> str:
     """The text of `kernels/NAME.isa`: each run of instructions under the source line that it came from."""
     lines = [f"; {text}" for text in (title, *listing.note.splitlines())]
-    place: tuple[str | None, int | None] = (None, None)
+    place: Place = (None, None)
     for instruction in listing.instructions:
         lines.extend(f"{label}:" for label in instruction.labels)
         file, line = instruction.file, instruction.line

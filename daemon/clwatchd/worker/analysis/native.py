@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from clwatch.protocol.record import Record
-from clwatchd.worker.analysis.listing import Instruction
+from clwatchd.worker.analysis.listing import Instruction, Place
 
 Cpu = Literal["x86", "aarch64"]
 
@@ -69,9 +69,7 @@ def parse_objdump(cpu: Cpu, text: str) -> list[Row]:
 
 
 def instructions(
-    functions: Sequence[Function],
-    symbols: dict[int, str],
-    place: Callable[[int], tuple[str | None, int | None]],
+    functions: Sequence[Function], symbols: dict[int, str], place: Callable[[int], Place]
 ) -> tuple[Instruction, ...]:
     """The functions one after another. `symbols` names what else an instruction can refer to."""
     rows = [row for function in functions for row in function.rows]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from clwatch.protocol.record import Record
-from clwatchd.worker.analysis.listing import Instruction, Listing
+from clwatchd.worker.analysis.listing import Instruction, Listing, Place
 
 _STRING = r'"(?>(?:[^"\\\n]|\\.)*)"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
@@ -20,8 +20,6 @@ _STATEMENT = re.compile(
 )
 _ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2})|(.))")
 _CONTROLS = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t"}
-
-Place = tuple[str | None, int | None]
 
 
 class Function(Record):

@@ -5,8 +5,8 @@ import re
 from msgspec.structs import replace
 
 from clwatch.protocol.record import Record
-from clwatchd.worker.analysis.listing import Instruction
-from clwatchd.worker.analysis.ptx import Place, file_name
+from clwatchd.worker.analysis.listing import Instruction, Place
+from clwatchd.worker.analysis.ptx import file_name
 
 _CONFIG = re.compile(r"(?m)^\t\.section\t\.AMDGPU\.config.*\n")
 _FILE = re.compile(r'(?m)^\t\.file\t(\d{1,9}) (".*")')

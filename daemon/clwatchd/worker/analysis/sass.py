@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from clwatchd.worker.analysis.listing import Instruction
-from clwatchd.worker.analysis.ptx import Place
+from clwatchd.worker.analysis.listing import Instruction, Place
 
 _SECTION = re.compile(r"(?m)^\t\.section\t\.text\.([^,\n]+),")
 _LINE = re.compile(

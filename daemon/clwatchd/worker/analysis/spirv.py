@@ -7,9 +7,8 @@ import struct
 from collections.abc import Iterator
 
 from clwatch.protocol.record import Record
-from clwatchd.worker.analysis.listing import Instruction, Listing
+from clwatchd.worker.analysis.listing import Instruction, Listing, Place
 
-_MAGIC = struct.pack("<I", 0x07230203)
 _HEADER = 20
 _STRING, _LINE, _EXT_INST_IMPORT, _EXT_INST, _MODULE_PROCESSED = 7, 8, 11, 12, 330
 _LOOP_MERGE, _LABEL, _BRANCHES = 246, 248, (249, 250)
@@ -23,10 +22,6 @@ _DEBUG = re.compile(r"\S+ \S+ Debug")
 class EntryPoint(Record):
     listing: Listing
     required_work_group: tuple[int, int, int] | None
-
-
-def is_spirv(data: bytes) -> bool:
-    return data[:4] in (_MAGIC, _MAGIC[::-1])
 
 
 def mended(module: bytes) -> bytes:
@@ -141,7 +136,7 @@ def entries(text: str) -> dict[str, EntryPoint]:
     sizes: dict[str, tuple[int, int, int]] = {}
     functions: dict[str, list[Instruction]] = {}
     code: list[Instruction] | None = None
-    place: tuple[str | None, int | None] = (None, None)
+    place: Place = (None, None)
     labels: tuple[str, ...] = ()
     for result, opcode, operands, quoted in _STATEMENT.findall(text):
         words, string = operands.split(), re.sub(r"\\(.)", r"\1", quoted)
@@ -172,10 +167,8 @@ def _reached(start: str, functions: dict[str, list[Instruction]]) -> tuple[Instr
     for function in order:
         for instruction in functions.get(function, ()):
             instructions.append(instruction)
-            if (
-                instruction.opcode == "OpFunctionCall"
-                and (callee := instruction.operands.split()[1]) not in seen
-            ):
+            is_call = instruction.opcode == "OpFunctionCall"
+            if is_call and (callee := instruction.operands.split()[1]) not in seen:
                 seen.add(callee)
                 order.append(callee)
     return tuple(instructions)

@@ -28,9 +28,7 @@ _X86_INTEGER = re.compile(
 _X86_REGISTER = re.compile(r"\b(?:[xyz](mm\d+)|(r\d+)[dwb]?|[re]?([abcd])[xlh]|[re]?([sd]i|bp)l?|(k\d))\b")
 _X86_READS_ONLY = re.compile(r"cmp$|test|bt$|j|call|push|nop|prefetch|v?u?comi|v?p?test|k(?:or)?test")
 _X86_OVERWRITES = re.compile(r"k?mov|lea|pop|cvt|[lt]zcnt|v(?!fn?m|pternlog|pdp|perm[it]2)")
-_ARM_FLOAT = re.compile(
-    r"f(add|sub|n?mul|div|sqrt|recp|rsqrt|min|max|abd|rint|n?m(?:add|sub|l[as]))\w*",
-)
+_ARM_FLOAT = re.compile(r"f(add|sub|n?mul|div|sqrt|recp|rsqrt|min|max|abd|rint|n?m(?:add|sub|l[as]))\w*")
 _ARM_INTEGER = re.compile(
     r"(?:[su]q?)?(?:add|adc|sub|sbc|neg|mul|madd|msub|ml[as]|div|min|max|abs|abd|sh[lr]|sra|bfx|bfiz|dot)\w*"
     r"|ands?|orr|orn|eor|bic|mvn|ls[lr]|asr|ror|rev|clz|cnt"

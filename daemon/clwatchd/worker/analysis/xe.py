@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable
 
-from clwatchd.worker.analysis.listing import Instruction
-from clwatchd.worker.analysis.ptx import Place
+from clwatchd.worker.analysis.listing import Instruction, Place
 
 _LINE = re.compile(
     r"(?m)^(?:(?P<label>\w+):"

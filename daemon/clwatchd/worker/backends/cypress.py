@@ -13,7 +13,14 @@ from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.analysis import r600
 from clwatchd.worker.analysis.listing import Listing
 from clwatchd.worker.backends import clang
-from clwatchd.worker.backends.interface import Build, Compiled, Unit, beyond_local_memory, file_identity
+from clwatchd.worker.backends.interface import (
+    Build,
+    Compiled,
+    Compiler,
+    Unit,
+    beyond_local_memory,
+    file_identity,
+)
 
 _WAVE = 64
 _LOCAL_BYTES = 32 * 1024
@@ -29,7 +36,7 @@ _MISSING = {
 }
 
 
-class Evergreen:
+class Evergreen(Compiler):
     def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
         program, library = toolchain.location, libclc.library(LIBRARY) or LIBRARY
         self._clang = program
@@ -44,9 +51,6 @@ class Evergreen:
 
     def targets(self) -> list[Target]:
         return [self._target]
-
-    def warm(self) -> None:
-        """Loading has done it."""
 
     def build(self, unit: Unit) -> Iterator[Build]:
         yield self._built(unit)

@@ -14,6 +14,8 @@ from clwatch.protocol.snapshot import LanguageName
 from clwatch.protocol.target import Target
 from clwatchd.worker.analysis.listing import Listing
 
+REGISTER_FIGURES = ("vector_registers", "scalar_registers", "spill_bytes", "scratch_bytes")
+
 
 class Unit(Record):
     """One program, ready to compile from the current folder."""
@@ -63,13 +65,17 @@ class Build(Record):
     """Work that a later build of this program can reuse. A key covers all that decides its content."""
 
 
+class UnreadableError(Exception):
+    """Says why a binary, or the code in it, cannot be read."""
+
+
 class Compiler(Protocol):
     """A loaded toolchain. It lives in a worker and does one job at a time."""
 
     def targets(self) -> list[Target]: ...
 
     def warm(self) -> None:
-        """Pays, ahead of the first job, whatever only the first job would pay."""
+        """Pays, ahead of the first job, whatever only the first job would pay. By default, nothing."""
 
     def build(self, unit: Unit) -> Iterator[Build]:
         """Yields `partial` stages, if any, then one that is `ok` or `error`.
@@ -84,6 +90,14 @@ class Compiler(Protocol):
 def overlaid(old: Kernel, new: Kernel) -> Kernel:
     """What is known in `new` replaces what was known before."""
     return replace(old, **{field: value for field, value in asdict(new).items() if value is not None})
+
+
+def with_figures(build: Build, figures: dict[str, Kernel]) -> Build:
+    kernels = dict(build.kernels)
+    for name, new in figures.items():
+        old = kernels.get(name, Compiled(Kernel(), None))
+        kernels[name] = replace(old, figures=overlaid(old.figures, new))
+    return replace(build, kernels=kernels)
 
 
 def beyond_local_memory(kernels: dict[str, Compiled], limit: int) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.languages.binaries import SPIRV
 from clwatch.protocol.record import digest
 from clwatch.protocol.report import Kernel
 from clwatch.protocol.target import Target
@@ -13,7 +14,14 @@ from clwatchd.toolchains import embedded
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.analysis import spirv
 from clwatchd.worker.backends import clang, tool
-from clwatchd.worker.backends.interface import Build, Compiled, Unit, file_identity
+from clwatchd.worker.backends.interface import (
+    REGISTER_FIGURES,
+    Build,
+    Compiled,
+    Compiler,
+    Unit,
+    file_identity,
+)
 
 _TOOLS = (f"clang{embedded.LLVM_SUFFIX}", f"llvm-spirv{embedded.LLVM_SUFFIX}", "spirv-val", "spirv-dis")
 _OPTIMISED = clang.Machine(
@@ -28,18 +36,11 @@ _TRANSLATION = (
     "--spirv-max-version=1.3",  # from 1.4 on, llvm-spirv leaves variables out of a kernel's interface
     "--preserve-ocl-kernel-arg-type-metadata-through-string",  # for clGetKernelArgInfo
 )
-_FIGURES = (
-    "vector_registers",
-    "scalar_registers",
-    "spill_bytes",
-    "scratch_bytes",
-    "local_bytes",
-    "code_bytes",
-)
+_FIGURES = (*REGISTER_FIGURES, "local_bytes", "code_bytes")
 _MISSING = dict.fromkeys(_FIGURES, "SPIR-V is not machine code: the driver that loads it decides")
 
 
-class Translator:
+class Translator(Compiler):
     def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
         self._tools = [str(Path(toolchain.location).with_name(name)) for name in _TOOLS]
         self._clang, self._llvm_spirv, self._val, self._dis = self._tools
@@ -49,13 +50,10 @@ class Translator:
         identity = file_identity(*self._tools)
         return [Target("spirv", "offline", "other", "Portable SPIR-V", compiler, identity, ("spir-v",))]
 
-    def warm(self) -> None:
-        """Each build starts its programs anew."""
-
     def build(self, unit: Unit) -> Iterator[Build]:
         if unit.is_source:
             yield self._from_source(unit)
-        elif spirv.is_spirv(unit.text):
+        elif unit.text.startswith(SPIRV):
             yield self._described(Build("ok", ""), unit.text)
         else:
             yield Build("error", f"error: spirv takes OpenCL C and SPIR-V binaries, not {unit.source}\n")

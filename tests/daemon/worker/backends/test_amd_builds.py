@@ -54,11 +54,11 @@ def test_each_generation(worker, target, wave_size, max_waves):
 def test_every_name_of_every_target_is_claimed(worker):
     names = [name for target in worker.targets.values() for name in (target.name, *target.aliases)]
     assert len(names) == len(set(names))
-    assert all(map(amd.claims, names))
+    assert all(map(amd.BACKEND.claims, names))
     assert "tahiti" in worker.targets["gfx600"].aliases
     assert "navi31-wave64" in worker.targets["gfx1100-wave64"].aliases
     assert "gfx906-wave64" not in worker.targets
-    assert not any(map(amd.claims, ("cpu", "sm_90", "cypress", "spirv")))
+    assert not any(map(amd.BACKEND.claims, ("cpu", "sm_90", "cypress", "spirv")))
 
 
 def test_arguments(worker):

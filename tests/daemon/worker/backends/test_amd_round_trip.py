@@ -10,7 +10,8 @@ import pytest
 from msgspec.structs import replace
 
 from clwatchd.worker.backends.amd import code_object
-from clwatchd.worker.backends.amd.elf import CodeObject, CodeObjectError
+from clwatchd.worker.backends.amd.elf import CodeObject
+from clwatchd.worker.backends.interface import UnreadableError
 from support.amd import CALLS, COPY, errors, start
 
 MATH = CALLS + "kernel void m(global float *x) { x[get_global_id(0)] = pow(sin(x[1]), x[2]); }"
@@ -155,6 +156,6 @@ def test_a_damaged_code_object_is_read_or_refused(worker):
             damaged[seeded.randrange(len(damaged))] = seeded.randrange(256)
         try:
             assert all(kernel.figures.code_sha256 for kernel in kernels_of(bytes(damaged)).values())
-        except CodeObjectError:
+        except UnreadableError:
             refused += 1
     assert 0 < refused < 400

@@ -12,6 +12,7 @@ from clwatchd.toolchains import intel
 from clwatchd.worker.analysis import xe
 from clwatchd.worker.analysis.listing import Instruction
 from clwatchd.worker.backends.intel import binary, iga
+from clwatchd.worker.backends.interface import UnreadableError
 from support.programs import DATA, SOURCES, listing
 from support.user import EXAMPLES
 from support.worker import Worker
@@ -106,7 +107,7 @@ def test_spirv_is_a_source_too(worker, tmp_path):
 
 @needs_ocloc
 def test_a_damaged_binary_is_read_or_refused(both, tmp_path, monkeypatch):
-    monkeypatch.setattr(binary.toolchain, "find_tool", lambda name: None)
+    monkeypatch.setattr(binary.embedded, "find_tool", lambda name: None)
     monkeypatch.setattr(iga, "disassemble", lambda code, family: "")
     lined = ocloc(tmp_path, EXAMPLES / "saxpy.cl", "dg2", "patchtokens", "-gline-tables-only")
     seeded, refused = random.Random(2), 0
@@ -116,13 +117,13 @@ def test_a_damaged_binary_is_read_or_refused(both, tmp_path, monkeypatch):
             data[seeded.randrange(len(data))] = seeded.randrange(256)
         try:
             kernels_of(bytes(data))
-        except binary.UnreadableError:
+        except UnreadableError:
             refused += 1
     assert 0 < refused < 180
 
 
 def test_an_archive_is_refused_with_the_remedy():
-    with pytest.raises(binary.UnreadableError, match=re.escape("`ar x`")):
+    with pytest.raises(UnreadableError, match=re.escape("`ar x`")):
         kernels_of(b"!<arch>\n")
 
 

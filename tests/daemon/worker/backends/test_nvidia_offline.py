@@ -6,6 +6,7 @@ import re
 import pytest
 
 from clwatchd.toolchains import nvidia
+from clwatchd.worker.backends.interface import UnreadableError
 from clwatchd.worker.backends.nvidia import cubin, ptxas
 from support.nvidia import needs_offline_nvidia
 from support.programs import DATA, SOURCES, listing, places
@@ -143,7 +144,7 @@ def test_the_cubins_figures_are_those_that_ptxas_prints(worker):
     }.values():
         for name in ("sm_75", "sm_86", "sm_90", "sm_100", "sm_120"):
             made = ptxas.assemble(assembler, ptx, name, ["-cl-nv-maxrregcount=24"])
-            read = cubin.read(made.cubin)
+            read = cubin.read(made.output)
             assert read.processor == name and len(read.kernels) == 3
             for kernel, printed in ptxas.figures(made.log).items():
                 for field in ("vector_registers", "scratch_bytes", "local_bytes"):
@@ -158,6 +159,6 @@ def test_a_damaged_cubin_is_read_or_refused(calls):
             data[seeded.choice((1, -1)) * seeded.randrange(3000)] = seeded.randrange(256)
         try:
             cubin.read(bytes(data))
-        except cubin.DamagedError:
+        except UnreadableError:
             refused += 1
     assert 0 < refused < 150

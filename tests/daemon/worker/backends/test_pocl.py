@@ -11,6 +11,7 @@ import pytest
 
 from clwatchd.toolchains import opencl
 from clwatchd.toolchains.toolchain import Toolchain
+from clwatchd.worker.backends.interface import UnreadableError
 from clwatchd.worker.backends.opencl.pocl import container, shared_object
 from clwatchd.worker.backends.opencl.pocl.shared_object import SharedObject
 from support.programs import HEADER, SOURCES, launch, listing, nested, places
@@ -315,7 +316,7 @@ def test_a_binary_that_is_cut_short_is_refused(embedded):
     binary = embedded.build("cpu", SAXPY).files["program.bin"]
     assert "cut short" in messages(embedded.build("cpu", {"k.bin": binary[:-100]}, language="binary"))
     for length in range(0, len(binary), 97):
-        with pytest.raises(container.DamagedError):
+        with pytest.raises(UnreadableError):
             container.read(binary[:length])
 
 

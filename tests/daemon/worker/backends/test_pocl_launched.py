@@ -14,7 +14,7 @@ from clwatchd.worker.backends.interface import Unit
 from clwatchd.worker.backends.opencl import load
 compiler = load(opencl.locate()[-1], pathlib.Path.cwd())
 import numpy as np, pyopencl as cl
-from clwatchd.worker.backends.opencl import pocl
+from clwatchd.worker.backends.opencl.pocl.launched import launched_listing
 target = compiler.targets()[0]
 unit = Unit(target, "opencl", "k.cl", b'#line 1 "k.cl"\\n' + sys.stdin.buffer.read(), (), ())
 *_, build = compiler.build(unit)
@@ -25,8 +25,8 @@ found = [build.kernels["saxpy"].figures]
 for total, group in (((1 << 17,), None), ((64,), (64,)), ((64,), (8,)), ((64,), (64,))):
     kernel = cl.Kernel(compiler.program(Unit(target, "binary", "k.cl", binary, (), ())), "saxpy")
     kernel(queue, total, group, buffer, buffer, np.float32(1), np.int32(64)).wait()
-    found.append(pocl.launched_listing(compiler, binary, "saxpy", total, group, unit))
-found.append(pocl.launched_listing(compiler, binary, "saxpy", (64,), (2,)))
+    found.append(launched_listing(compiler, binary, "saxpy", total, group, unit))
+found.append(launched_listing(compiler, binary, "saxpy", (64,), (2,)))
 sys.stdout.buffer.write(msgspec.json.encode(found))
 """
 

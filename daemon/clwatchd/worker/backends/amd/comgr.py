@@ -9,7 +9,7 @@ from ctypes import byref, c_bool, c_char_p, c_size_t, c_uint64
 from enum import Enum, IntEnum
 
 from clwatch.protocol.errors import UnavailableError
-from clwatch.protocol.record import Record
+from clwatchd.worker.backends.tool import Outcome
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 _OLDEST, _NEWEST_MAJOR = (2, 6), 3
@@ -36,12 +36,6 @@ class Action(Enum):
     GENERATE_ASSEMBLY = (0x7, 0x5, _Kind.BITCODE, _Kind.SOURCE)
     ASSEMBLE = (0xA, 0x8, _Kind.SOURCE, _Kind.RELOCATABLE)
     LINK = (0x9, 0x7, _Kind.RELOCATABLE, _Kind.EXECUTABLE)
-
-
-class Outcome(Record):
-    output: bytes | None
-    """None if the action failed."""
-    log: str
 
 
 class Comgr:
@@ -99,9 +93,8 @@ class Comgr:
             # comgr is silent when it cannot write its temporary files. That is no verdict on the source.
             if failed and (not log.strip() or b"No space left on device" in log):
                 raise UnavailableError("comgr could not write its temporary files: is the disk full?")
-            return Outcome(
-                None if failed else self._first(stack, outputs, made), log.decode(errors="replace")
-            )
+            output = None if failed else self._first(stack, outputs, made)
+            return Outcome(output is not None, output or b"", log.decode(errors="replace"))
 
     def _create(self, stack: ExitStack, create: str, destroy: str, *arguments: object) -> c_uint64:
         handle = c_uint64()

@@ -15,12 +15,11 @@ from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.backends.amd import chips, edited, ir, source
 from clwatchd.worker.backends.amd.comgr import Action, Comgr
 from clwatchd.worker.backends.amd.declarations import Declarations
-from clwatchd.worker.backends.amd.elf import CodeObjectError
 from clwatchd.worker.backends.amd.isolation import isolated
 from clwatchd.worker.backends.amd.library import Libraries
 from clwatchd.worker.backends.amd.options import Options, translate
 from clwatchd.worker.backends.amd.steps import Refused, Steps
-from clwatchd.worker.backends.interface import Build, Unit, file_identity
+from clwatchd.worker.backends.interface import Build, Unit, UnreadableError, file_identity
 
 _SAMPLE = b"""kernel void k(global float *x) {
     for (size_t i = get_global_id(0); i < 1000; i += get_global_size(0))
@@ -41,7 +40,7 @@ class AmdCompiler:
         names = [name for name in self._comgr.processors() if not name.endswith("-generic")]
         self._chips = [chip for name in names if (chip := chips.chip(name))]
         probe = self._comgr.run(Action.COMPILE, "gfx900", "probe.cl", b"", ["-S"])
-        clang = re.search(rb"clang version ((\d+)[\w.]*)", probe.output or b"")
+        clang = re.search(rb"clang version ((\d+)[\w.]*)", probe.output)
         if not clang:
             raise UnavailableError(f"{toolchain.location} cannot compile an empty program: {probe.log}")
         self._declarations = Declarations(Path(toolchain.location), int(clang[2]), scratch)
@@ -73,7 +72,7 @@ class AmdCompiler:
             given = unit.options if unit.is_source else ()
             if unit.language == "llvm":
                 given = (*ir.stated_options(unit.text), *unit.options)
-                wave64 = ir.is_wave64(unit.text)
+                wave64 = b"+wavefrontsize64" in unit.text
             options = translate(given, chip, wave64=wave64)
         except ValueError as error:
             yield Build("error", f"error: {error}\n")
@@ -89,7 +88,7 @@ class AmdCompiler:
         build = Build("error", "")
         try:
             build = self._route(steps, unit)
-        except CodeObjectError as error:
+        except UnreadableError as error:
             steps.error(str(error))
         except Refused:
             pass

@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from clwatch.languages.chips import WAVE64
+from clwatch.protocol.report import Kernel
 from clwatchd.worker.analysis import amdgcn, llvm_ir
 from clwatchd.worker.analysis.listing import Listing
 from clwatchd.worker.backends.amd import chips, code_object, ir, source
@@ -12,7 +13,7 @@ from clwatchd.worker.backends.amd.elf import CodeObject
 from clwatchd.worker.backends.amd.figures import figures
 from clwatchd.worker.backends.amd.library import Libraries
 from clwatchd.worker.backends.amd.steps import Refused, Steps
-from clwatchd.worker.backends.interface import Build, Compiled, Unit
+from clwatchd.worker.backends.interface import Build, Compiled, Unit, with_figures
 
 _ASSEMBLY_TARGET = re.compile(rb'\.amdgcn_target[ \t]+"amdgcn-amd-amdhsa--([\w:+-]+)"')
 _IR_TARGET = re.compile(rb'"target-cpu"="(\w+)"')
@@ -46,14 +47,11 @@ def from_assembly(steps: Steps, unit: Unit) -> Build:
     else:
         listings = {k: amdgcn.listing(k.function, program, code.chip.processor) for k in code.kernels}
         build = Build("ok", "", {k.name: Compiled(figures(code, k), one) for k, one in listings.items()})
-    kernels = {}
+    places = {}
     for kernel in code.kernels:
-        compiled = build.kernels[kernel.name]
         line = program[kernel.function].line if kernel.function in program else None
-        kernels[kernel.name] = replace(
-            compiled, figures=replace(compiled.figures, file=unit.source, line=line)
-        )
-        if (used := _vector_registers(compiled.listing)) > kernel.vgpr_count:
+        places[kernel.name] = Kernel(file=unit.source, line=line)
+        if (used := _vector_registers(build.kernels[kernel.name].listing)) > kernel.vgpr_count:
             steps.log += (
                 f"{unit.source}:{line or 1}: warning: {kernel.name} uses v{used - 1}, but declares "
                 f"{kernel.vgpr_count} vector registers: "
@@ -61,7 +59,7 @@ def from_assembly(steps: Steps, unit: Unit) -> Build:
             )
     _check_waves(steps, unit, build)
     files = {"program.s": assembly, "program.bin": code.data}
-    return Build("ok", "", kernels, files, {**build.missing, "il": _NO_IL})
+    return replace(with_figures(build, places), files=files, missing={**build.missing, "il": _NO_IL})
 
 
 def from_binary(steps: Steps, unit: Unit) -> Build:

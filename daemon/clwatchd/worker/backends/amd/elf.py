@@ -16,6 +16,7 @@ from elftools.elf.sections import NoteSection, SymbolTableSection
 
 from clwatch.protocol.record import Record, digest
 from clwatchd.worker.backends.amd.chips import chip
+from clwatchd.worker.backends.interface import UnreadableError
 
 _NT_AMDGPU_METADATA = "32"
 _NAMED = ("STT_FUNC", "STT_OBJECT")
@@ -24,10 +25,6 @@ _PADDING = {0, 0xBF800000, 0xBF9F0000}  # nothing, s_nop and s_code_end
 _GETPC = {6: 0x1F, 7: 0x1F, 8: 0x1C, 9: 0x1C, 10: 0x1F}  # s_getpc_b64's opcode by generation; 0x47 since
 _ENTRY_OFFSET, _RESOURCES = slice(16, 24), slice(48, 52)  # in a kernel's descriptor
 _SCALAR_BLOCKS = 0xF << 6
-
-
-class CodeObjectError(ValueError):
-    """The bytes are no code object that we can read."""
 
 
 class Parameter(Record, rename=".{}".format):
@@ -80,10 +77,10 @@ class CodeObject:
         try:
             self._read(ELFFile(io.BytesIO(data)))
         except (ELFError, ConstructError, msgspec.DecodeError, UnicodeError, OverflowError) as error:
-            raise CodeObjectError(f"this is no AMD code object, or a damaged one: {error}") from error
+            raise UnreadableError(f"this is no AMD code object, or a damaged one: {error}") from error
         found = chip(self._note.target.partition("--")[2])
         if not found:
-            raise CodeObjectError(
+            raise UnreadableError(
                 "its metadata names no chip: build it as a code object of version 4 or later"
             )
         self.chip = found
@@ -92,7 +89,7 @@ class CodeObject:
         self._getpc = re.compile(b"\x00%b[\x80-\xff]\xbe" % re.escape(bytes([_GETPC.get(found.major, 0x47)])))
         for kernel in self.kernels:
             if not {kernel.symbol, kernel.function} <= self.symbols.keys():
-                raise CodeObjectError(f"the metadata lists the kernel {kernel.name}, but it is not defined")
+                raise UnreadableError(f"the metadata lists the kernel {kernel.name}, but it is not defined")
 
     def references(self, function: Symbol) -> dict[int, tuple[Symbol, int] | None]:
         """For each address that a function computes from its own: where the distance is in the function's
@@ -155,9 +152,9 @@ class CodeObject:
 
     def _read(self, elf: ELFFile) -> None:
         if elf["e_machine"] != "EM_AMDGPU":
-            raise CodeObjectError(f"this is an ELF file for {elf.get_machine_arch()}, not for an AMD GPU")
+            raise UnreadableError(f"this is an ELF file for {elf.get_machine_arch()}, not for an AMD GPU")
         if elf["e_type"] != "ET_DYN":
-            raise CodeObjectError("this object is not linked: link it with `ld.lld -shared`")
+            raise UnreadableError("this object is not linked: link it with `ld.lld -shared`")
         sections = list(elf.iter_sections())
         contents = {
             index: self.data[section["sh_offset"] : section["sh_offset"] + section["sh_size"]]
@@ -174,7 +171,7 @@ class CodeObject:
             if note["n_name"] == "AMDGPU" and str(note["n_type"]) == _NT_AMDGPU_METADATA
         ]
         if not notes:
-            raise CodeObjectError("it has no .amdgpu_metadata, which code objects have since version 3")
+            raise UnreadableError("it has no .amdgpu_metadata, which code objects have since version 3")
         self._note = msgspec.msgpack.decode(notes[0], type=_Note)
         tables = [section for section in sections if isinstance(section, SymbolTableSection)]
         entries = max(tables, key=SymbolTableSection.num_symbols).iter_symbols() if tables else ()

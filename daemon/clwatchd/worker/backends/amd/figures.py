@@ -1,6 +1,6 @@
 """A kernel's figures, as its code object states them."""
 
-from typing import Literal
+from typing import Any
 
 from clwatch.protocol.report import Argument, Kernel
 from clwatchd.worker.backends.amd.chips import Chip
@@ -9,11 +9,7 @@ from clwatchd.worker.backends.amd.elf import CodeObject, KernelNote, Parameter
 _REGISTER_BYTES = 4
 # COMPUTE_PGM_RSRC1 of a kernel's descriptor, which the hardware obeys whatever the metadata says.
 _RESOURCES, _VECTOR_BLOCKS, _WGP_MODE = slice(48, 52), 0x3F, 1 << 29
-_SPACES: dict[str, Literal["global", "constant", "local"]] = {
-    "global": "global",
-    "constant": "constant",
-    "local": "local",
-}
+_SPACES: dict[str, Any] = {name: name for name in ("global", "constant", "local")}
 
 
 def figures(code: CodeObject, kernel: KernelNote) -> Kernel:
@@ -50,6 +46,5 @@ def _register_block(chip: Chip, kernel: KernelNote) -> int:
 def _argument(parameter: Parameter) -> Argument:
     """As `clGetKernelArgInfo` gives it, for which images and pipes are global."""
     is_object = parameter.value_kind in ("image", "pipe")
-    space: Literal["private", "global", "constant", "local"]
-    space = "global" if is_object else _SPACES.get(parameter.address_space) or "private"
+    space: Any = "global" if is_object else _SPACES.get(parameter.address_space) or "private"
     return Argument(parameter.name, parameter.type_name, space, parameter.access, parameter.is_const)

@@ -38,10 +38,6 @@ def stated_options(text: bytes) -> list[str]:
     return shlex.split(stated.decode(errors="replace"))
 
 
-def is_wave64(text: bytes) -> bool:
-    return b"+wavefrontsize64" in text
-
-
 def function_names(text: bytes) -> set[bytes]:
     """As the source has them, of all that the program defines and uses, inlined or not."""
     return set(re.findall(rb'distinct !DISubprogram\(name: "(\w+)', text))

@@ -71,7 +71,7 @@ class Libraries:
         names = self._held.pop(path, frozenset())
         if not names or not needed <= names:
             names = (names if len(names) < _MOST_NAMES else frozenset()) | _SEED | needed
-            if (bitcode := self._prune(sorted(names), processor, options)) is None:
+            if not (bitcode := self._prune(sorted(names), processor, options)):
                 return None
             path.write_bytes(bitcode)
         self._held[path] = names
@@ -79,7 +79,8 @@ class Libraries:
             self._held.popitem(last=False)[0].unlink()
         return path
 
-    def _prune(self, names: list[str], processor: str, options: Sequence[str]) -> bytes | None:
+    def _prune(self, names: list[str], processor: str, options: Sequence[str]) -> bytes:
+        """Empty if comgr fails."""
         lines = [f'void f{index}(void) __asm__("{name}");' for index, name in enumerate(names)]
         calls = "".join(f"f{index}();" for index in range(len(names)))
         stub = "\n".join((*lines, f"void __clwatch_stub(void) {{ {calls} }}")).encode()
@@ -87,8 +88,8 @@ class Libraries:
         as_it_is = ["-Xclang", "-disable-llvm-passes", "-w", "-g0"]
         action = Action.COMPILE_WITH_LIBRARY
         linked = self._comgr.run(action, processor, "stub.cl", stub, [*options, *as_it_is, "-S"]).output
-        if linked is None:
-            return None
+        if not linked:
+            return b""
         # Linking made the functions private to the stub.
         text = _WAS_PUBLIC.sub(rb"\1linkonce_odr ", linked)
         named = sorted((match[1] or match[2], match[0]) for match in _DEFINITION.finditer(text))

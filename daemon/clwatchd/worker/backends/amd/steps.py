@@ -113,7 +113,7 @@ class Steps:
             )
             log = _UNDEFINED.sub(self._undefined, log)
             self.log += _GARBLED.sub(r"\1", _PLACE_SECOND.sub(r"\2\3: \1: ", log))
-        if outcome.output is None:
+        if not outcome.ok:
             raise Refused
         return outcome.output
 

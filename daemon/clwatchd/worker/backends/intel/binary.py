@@ -15,8 +15,8 @@ from clwatchd.worker.analysis import xe
 from clwatchd.worker.analysis.listing import Listing
 from clwatchd.worker.backends import tool
 from clwatchd.worker.backends.intel import iga, patch_tokens, zebin
-from clwatchd.worker.backends.intel.program import Program
-from clwatchd.worker.backends.interface import Build, Compiled
+from clwatchd.worker.backends.intel.program import DeviceProgram
+from clwatchd.worker.backends.interface import Build, Compiled, UnreadableError
 
 _HOLDER = "Intel_Symbol_Table_Void_Program"  # no kernel: it holds functions and symbols for the others
 # pyelftools checks little of DWARF, and fails on damage in all these ways.
@@ -24,10 +24,6 @@ _DAMAGE = (
     *(ELFError, DWARFError, ConstructError, struct.error, LookupError, ValueError, OverflowError),
     *(AssertionError, AttributeError, TypeError, ZeroDivisionError),
 )
-
-
-class UnreadableError(Exception):
-    """The bytes are not one program for one Intel GPU."""
 
 
 def describe(data: bytes) -> Build:
@@ -42,7 +38,7 @@ def describe(data: bytes) -> Build:
             code = xe.instructions(iga.disassemble(function.code, program.family), function.lines.at)
             note = f"Code for {program.family}. A thread runs {function.figures.wave_size} work-items."
             listing = Listing("xe", code, program.family, note)
-        except iga.DisassemblyError as error:
+        except UnreadableError as error:
             missing["isa"] = str(error)
         if function.figures.spill_bytes is None:
             missing["spill_bytes"] = "this binary does not tell spills from other scratch memory; see the log"
@@ -55,7 +51,7 @@ def describe(data: bytes) -> Build:
     return Build("ok", "", found, {"program.bin": data, **il}, missing | ({"il": reason} if reason else {}))
 
 
-def _program(data: bytes) -> Program:
+def _program(data: bytes) -> DeviceProgram:
     if data.startswith(b"!<arch>\n"):
         raise UnreadableError("this is an archive of binaries for several chips; take one out with `ar x`")
     try:

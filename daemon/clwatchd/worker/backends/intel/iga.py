@@ -10,6 +10,7 @@ import os
 import struct
 
 from clwatchd.toolchains import intel
+from clwatchd.worker.backends.interface import UnreadableError
 
 # iga_gen_t, from iga.h.
 PLATFORMS = {
@@ -27,23 +28,19 @@ _PRINT_PC = 8
 _OUT_OF_MEMORY = 3  # iga_status_t
 
 
-class DisassemblyError(Exception):
-    pass
-
-
 def disassemble(code: bytes, family: str) -> str:
     if family not in PLATFORMS:
-        raise DisassemblyError(f"clwatch does not know the instruction set of Intel's {family}")
+        raise UnreadableError(f"clwatch does not know the instruction set of Intel's {family}")
     iga, context, text = _library(), ctypes.c_void_p(), ctypes.c_char_p()
     settings = struct.pack("NI4x", 16, PLATFORMS[family])
     if _failed(iga.iga_context_create(settings, ctypes.byref(context))):
-        raise DisassemblyError(f"this libiga64 is too old for {family}; update Intel's graphics compiler")
+        raise UnreadableError(f"this libiga64 is too old for {family}; update Intel's graphics compiler")
     try:
         options = struct.pack("6I", 24, _PRINT_PC, 0, 0, 0, 0)
         if _failed(
             iga.iga_context_disassemble(context, options, code, len(code), None, None, ctypes.byref(text))
         ):
-            raise DisassemblyError(f"libiga64 cannot decode this as code for {family}")
+            raise UnreadableError(f"libiga64 cannot decode this as code for {family}")
         return (text.value or b"").decode(errors="replace")
     finally:
         iga.iga_context_release(context)
@@ -61,4 +58,4 @@ def _library() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(paths[0] if paths else "libiga64.so")
     except OSError as error:
-        raise DisassemblyError(f"{error}; install Intel's graphics compiler (Debian: libigc1)") from error
+        raise UnreadableError(f"{error}; install Intel's graphics compiler (Debian: libigc1)") from error

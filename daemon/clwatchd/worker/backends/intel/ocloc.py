@@ -7,14 +7,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from clwatch.languages.binaries import SPIRV
 from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.target import Target
 from clwatchd.toolchains import embedded, intel
 from clwatchd.toolchains.toolchain import Toolchain
-from clwatchd.worker.analysis import spirv
 from clwatchd.worker.backends import crashes, tool
 from clwatchd.worker.backends.intel import binary
-from clwatchd.worker.backends.interface import Build, Unit, beyond_local_memory, file_identity
+from clwatchd.worker.backends.interface import (
+    Build,
+    Compiler,
+    Unit,
+    UnreadableError,
+    beyond_local_memory,
+    file_identity,
+)
 
 _OPTIONS = ("-gline-tables-only", "-cl-kernel-arg-info")
 _FAMILY = re.compile(r"gen\d.*|xe.*")  # stands for several chips, and gives an archive of binaries
@@ -25,7 +32,7 @@ _CRASHED = b"error code: -5152"  # OCLOC_COMPILATION_CRASH, after a signal that 
 _WITH_64_KIB = ("gen8", "gen9", "gen11", "xe-lp", "xe-hp", "xe-hpg")  # of local memory; later chips differ
 
 
-class Ocloc:
+class Ocloc(Compiler):
     def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
         self._program = toolchain.location
 
@@ -46,19 +53,16 @@ class Ocloc:
             for chip in dict.fromkeys(chips)
         ]
 
-    def warm(self) -> None:
-        """Each build starts ocloc anew."""
-
     def build(self, unit: Unit) -> Iterator[Build]:
         try:
-            needs_compiling = unit.is_source or spirv.is_spirv(unit.text)
+            needs_compiling = unit.is_source or unit.text.startswith(SPIRV)
             yield self._compiled(unit) if needs_compiling else binary.describe(unit.text)
-        except binary.UnreadableError as error:
+        except UnreadableError as error:
             yield Build("error", f"error: {unit.source}: {error}\n")
 
     def _compiled(self, unit: Unit) -> Build:
         options = [*unit.options]
-        from_spirv = spirv.is_spirv(unit.text)
+        from_spirv = unit.text.startswith(SPIRV)
         if not from_spirv:
             options += [*_OPTIONS, *(f"-I{folder}" for folder in unit.include_dirs)]
         with tempfile.TemporaryDirectory() as folder:

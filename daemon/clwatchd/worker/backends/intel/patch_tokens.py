@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from clwatch.languages.intel_chips import family_of_core
 from clwatch.protocol.record import digest
 from clwatch.protocol.report import Argument, Kernel
+from clwatchd.worker.backends.dwarf import LineTable
 from clwatchd.worker.backends.intel import lines
-from clwatchd.worker.backends.intel.program import Function, Program, argument
+from clwatchd.worker.backends.intel.program import DeviceProgram, KernelCode, argument
 
 _PROGRAM = struct.Struct("<4s6I")
 _KERNEL = struct.Struct("<IQ7I")
@@ -18,7 +19,7 @@ _SIMD_WORD, _REGISTERS_WORD = 3, 20  # of SPatchExecutionEnvironment
 _SYMBOLS, _UNDEFINED = 53, 1
 
 
-def read(data: bytes, debug: bytes = b"", spirv: bytes = b"") -> Program:
+def read(data: bytes, debug: bytes = b"", spirv: bytes = b"") -> DeviceProgram:
     _, _, core, _, count, _, size = _PROGRAM.unpack_from(data)
     offset = _PROGRAM.size + size
     constants = digest(core, data[_PROGRAM.size : offset])
@@ -30,9 +31,9 @@ def read(data: bytes, debug: bytes = b"", spirv: bytes = b"") -> Program:
             data, offset + _KERNEL.size, name_size, *heap_sizes, tokens_size
         )
         figures = _figures(tokens, code_size, digest(constants, code, states, tokens))
-        kernels[_text(name)] = Function(figures, code[:code_size], tables.get(_text(name), lines.Lines()))
+        kernels[_text(name)] = KernelCode(figures, code[:code_size], tables.get(_text(name), LineTable()))
         undefined += (name for kind, body in _tokens(tokens) if kind == _SYMBOLS for name in _undefined(body))
-    return Program(family_of_core(core), kernels, spirv, tuple(undefined))
+    return DeviceProgram(family_of_core(core), kernels, spirv, tuple(undefined))
 
 
 def _figures(data: bytes, code_bytes: int, code_sha256: str) -> Kernel:
@@ -80,14 +81,14 @@ def _undefined(table: bytes) -> Iterator[str]:
                 yield _text(name)
 
 
-def _line_tables(debug: bytes) -> Iterator[tuple[str, lines.Lines]]:
+def _line_tables(debug: bytes) -> Iterator[tuple[str, LineTable]]:
     """Each kernel has an ELF file of its own."""
     offset = _DEBUG_PROGRAM.size
     for _ in range(_DEBUG_PROGRAM.unpack_from(debug)[-1] if debug else 0):
         sizes = _DEBUG_KERNEL.unpack_from(debug, offset)
         (name, elf, _), offset = _cut(debug, offset + _DEBUG_KERNEL.size, *sizes)
         if elf:
-            yield _text(name), lines.read(elf).get(".text", lines.Lines())
+            yield _text(name), lines.read(elf).get(".text", LineTable())
 
 
 def _cut(data: bytes, offset: int, *sizes: int) -> tuple[list[bytes], int]:

@@ -8,8 +8,9 @@ import yaml
 from clwatch.languages import intel_chips
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.report import Kernel
+from clwatchd.worker.backends.dwarf import LineTable
 from clwatchd.worker.backends.intel import lines
-from clwatchd.worker.backends.intel.program import Function, Program, argument
+from clwatchd.worker.backends.intel.program import DeviceProgram, KernelCode, argument
 
 
 class _Environment(Record):
@@ -53,7 +54,7 @@ class _Info(Record):
     kernels_misc_info: tuple[_Signature, ...] = ()
 
 
-def read(data: bytes, elf: Any, sections: dict[str, bytes]) -> Program:
+def read(data: bytes, elf: Any, sections: dict[str, bytes]) -> DeviceProgram:
     try:
         # The base loader leaves every value a string: a kernel may be called `on` or `null`.
         loaded = yaml.load(sections[".ze_info"], getattr(yaml, "CBaseLoader", yaml.BaseLoader))
@@ -79,8 +80,8 @@ def read(data: bytes, elf: Any, sections: dict[str, bytes]) -> Program:
         code = sections[section][: sizes.get(kernel.name) or None]
         hashed = digest(common, code, sections.get(f".rel{section}"), kernel)
         figures = _figures(kernel, signatures.get(kernel.name), len(code), hashed)
-        kernels[kernel.name] = Function(figures, code, tables.get(section, lines.Lines()))
-    return Program(family, kernels, sections.get(".spv", b""), undefined)
+        kernels[kernel.name] = KernelCode(figures, code, tables.get(section, LineTable()))
+    return DeviceProgram(family, kernels, sections.get(".spv", b""), undefined)
 
 
 def _figures(kernel: _Kernel, signature: _Signature | None, code_bytes: int, code_sha256: str) -> Kernel:

@@ -15,6 +15,7 @@ from elftools.elf.elffile import ELFFile
 from clwatch.languages import binaries
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.report import Kernel
+from clwatchd.worker.backends.interface import UnreadableError
 
 WARP = 32
 
@@ -33,10 +34,6 @@ class Cubin(Record):
     kernels: dict[str, Kernel]
 
 
-class DamagedError(Exception):
-    pass
-
-
 def is_cubin(data: bytes) -> bool:
     return data.startswith(binaries.ELF) and int.from_bytes(data[18:20], "little") == binaries.EM_CUDA
 
@@ -45,7 +42,7 @@ def read(data: bytes) -> Cubin:
     try:
         return _read(ELFFile(io.BytesIO(data)), data)
     except (ELFError, struct.error, LookupError, ValueError, OverflowError) as error:
-        raise DamagedError(f"the cubin is damaged or cut short ({error})") from error
+        raise UnreadableError(f"the cubin is damaged or cut short ({error})") from error
 
 
 def largest_block(registers: int) -> int:

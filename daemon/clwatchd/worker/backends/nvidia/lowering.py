@@ -1,13 +1,14 @@
 """The stages from PTX to SASS, which are the same with a GPU and without one."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from msgspec.structs import replace
 
 from clwatch.protocol.report import Kernel
-from clwatchd.worker.analysis.listing import Instruction, Listing
-from clwatchd.worker.analysis.ptx import Module, Place
-from clwatchd.worker.backends.interface import Build, Compiled, Unit, overlaid
+from clwatchd.worker.analysis.listing import Instruction, Listing, Place
+from clwatchd.worker.analysis.ptx import Module
+from clwatchd.worker.backends.interface import Build, Unit, UnreadableError, with_figures
 from clwatchd.worker.backends.nvidia import cubin, nvdisasm, ptxas
 
 _TO_ASCII = bytes(range(128)) + b"?" * 128
@@ -22,14 +23,8 @@ def placer(unit: Unit, module: Module | None) -> Callable[[int], Place]:
     """Where the user should look for a line of the PTX."""
     if not unit.is_source:
         return lambda line: (unit.source, line)
-    places: dict[int, Place] = {}
-
-    def place(line: int) -> Place:
-        if module and not places:
-            places.update(enumerate(module.places(), 1))
-        return places.get(line, (None, None))
-
-    return place
+    places = cache(lambda: dict(enumerate(module.places() if module else (), 1)))  # few logs name a line
+    return lambda line: places().get(line, (None, None))
 
 
 def with_ptx(unit: Unit, build: Build, ptx: bytes, module: Module) -> Build:
@@ -43,14 +38,6 @@ def with_ptx(unit: Unit, build: Build, ptx: bytes, module: Module) -> Build:
         figures[name] = Kernel(wave_size=cubin.WARP, required_work_group=required, file=file, line=line)
     files = {"program.ptx": ptx, "program.bin": ptx}
     return replace(with_figures(build, figures), status="partial", files=build.files | files)
-
-
-def with_figures(build: Build, figures: dict[str, Kernel]) -> Build:
-    kernels = dict(build.kernels)
-    for name, new in figures.items():
-        old = kernels.get(name, Compiled(Kernel(), None))
-        kernels[name] = replace(old, figures=overlaid(old.figures, new))
-    return replace(build, kernels=kernels)
 
 
 def assembled(
@@ -68,7 +55,7 @@ def of_cubin(unit: Unit, build: Build) -> Iterator[Build]:
     missing = {"il": "a cubin holds no PTX", "spill_bytes": "only ptxas's log tells spills from other stack"}
     try:
         yield from _stages(unit, replace(build, missing=build.missing | missing), unit.text, "", False)
-    except cubin.DamagedError as error:
+    except UnreadableError as error:
         yield Build("error", f"error: {unit.source}: {error}\n")
 
 

@@ -14,7 +14,7 @@ from clwatchd.toolchains import libclc, nvidia
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.analysis.ptx import Module
 from clwatchd.worker.backends import clang, tool
-from clwatchd.worker.backends.interface import Build, Unit, file_identity
+from clwatchd.worker.backends.interface import Build, Unit, UnreadableError, file_identity
 from clwatchd.worker.backends.nvidia import cubin, images, lowering, ptxas, supplied
 
 _TRIPLE = ("-target", "nvptx64-unknown-nvidiacl")
@@ -29,7 +29,7 @@ _ENTRY = re.compile(rb"\.entry ([\w$]+)\([^)]*\)")
 _FAMILIES = {5: "Maxwell", 6: "Pascal", 7: "Volta", 8: "Ampere", 9: "Hopper", 75: "Turing", 89: "Ada"}
 
 
-class Offline:
+class OfflineNvidia:
     def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
         self._assemblers = list(filter(None, map(ptxas.describe, nvidia.programs("ptxas"))))
         if not self._assemblers:
@@ -86,10 +86,10 @@ class Offline:
             if unit.target.name not in assembler.architectures:
                 continue
             made = ptxas.assemble(assembler, ptx, unit.target.name, unit.options)
-            if made.cubin:
+            if made.output:
                 origin = ", from clang's PTX: NVIDIA's own OpenCL compiler gives other code"
                 note = f"SASS by ptxas {assembler.release}{origin * unit.is_source}."
-                yield from lowering.assembled(unit, first, module, made.cubin, made.log, note)
+                yield from lowering.assembled(unit, first, module, made.output, made.log, note)
                 return
             log = ptxas.in_clangs_words(made.log, lowering.placer(unit, module))
             if "Unsupported .version" not in log:
@@ -130,7 +130,7 @@ class Offline:
 
 
 def _of_cubin(unit: Unit) -> Iterator[Build]:
-    with contextlib.suppress(cubin.DamagedError):  # reported below
+    with contextlib.suppress(UnreadableError):  # reported below
         chip = cubin.read(unit.text).processor
         if _capability(chip) != _capability(unit.target.name):
             yield Build(

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel
-from clwatchd.worker.analysis.ptx import Place, with_url_names
+from clwatchd.worker.analysis.listing import Place
+from clwatchd.worker.analysis.ptx import with_url_names
 from clwatchd.worker.backends import tool
 
 _MESSAGE = re.compile(r"(?m)^(?:ptxas )?(?:.*?, line (\d{1,9}); )?(error|fatal|warning) +: (.*)\n?")
@@ -24,11 +25,6 @@ class Ptxas(Record):
     """Such as `13.0`."""
     architectures: tuple[str, ...]
     fixed_options: tuple[str, ...]
-
-
-class Assembled(Record):
-    cubin: bytes | None
-    log: str
 
 
 _described: dict[str, Ptxas] = {}
@@ -51,14 +47,14 @@ def describe(path: str) -> Ptxas | None:
     return _described.setdefault(path, Ptxas(path, release[1], chips, options))
 
 
-def assemble(ptxas: Ptxas, ptx: bytes, architecture: str, options: Sequence[str]) -> Assembled:
-    """`options` are those of `clBuildProgram`."""
+def assemble(ptxas: Ptxas, ptx: bytes, architecture: str, options: Sequence[str]) -> tool.Outcome:
+    """Its output is the cubin. `options` are those of `clBuildProgram`."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "program.ptx").write_bytes(with_url_names(ptx))
         flags = ("-v", "-lineinfo", "-arch", architecture, *ptxas.fixed_options, *_translated(options))
         outcome = tool.run(ptxas.path, *flags, "program.ptx", "-o", "program.cubin", cwd=folder)
-        return Assembled((folder / "program.cubin").read_bytes() if outcome.ok else None, outcome.log)
+        return replace(outcome, output=(folder / "program.cubin").read_bytes() if outcome.ok else b"")
 
 
 def joined(options: Sequence[str]) -> list[str]:

@@ -15,13 +15,13 @@ def load(toolchain: Toolchain, scratch: Path) -> Compiler:
         ctypes.CDLL(os.path.join(os.path.dirname(toolchain.location), "libstdc++.so.6"))
     name = os.path.basename(toolchain.location)
     if name.startswith("libpocl"):
-        from clwatchd.worker.backends.opencl.pocl import Pocl
+        from clwatchd.worker.backends.opencl.pocl.driver import Pocl
 
         return Pocl(toolchain, scratch)
     if name.startswith("libamdocl"):
-        from clwatchd.worker.backends.opencl.amd import Amd
+        from clwatchd.worker.backends.opencl.amd import AmdDriver
 
-        return Amd(toolchain, scratch)
+        return AmdDriver(toolchain, scratch)
     from clwatchd.worker.backends.opencl.driver import Driver
 
     return Driver(toolchain, scratch)

@@ -17,21 +17,17 @@ from clwatchd.toolchains import amd as offline
 from clwatchd.worker.analysis import amdgcn
 from clwatchd.worker.backends import tool
 from clwatchd.worker.backends.amd import code_object
-from clwatchd.worker.backends.amd.elf import CodeObject, CodeObjectError
-from clwatchd.worker.backends.interface import Build, Compiled, Unit, file_identity
+from clwatchd.worker.backends.amd.elf import CodeObject
+from clwatchd.worker.backends.interface import Build, Compiled, Unit, UnreadableError, file_identity
 from clwatchd.worker.backends.opencl.driver import Driver
-from clwatchd.worker.backends.opencl.vendor import RefusedError, with_kernels
-
-# The worker's compiler cache would grow with every save.
-ENVIRONMENT = {"AMD_COMGR_CACHE": "0", "OCL_CODE_CACHE_ENABLE": "0"}
-OPTIONS: tuple[str, ...] = ()
+from clwatchd.worker.backends.opencl.vendor import RefusedError, Vendor, with_kernels
 
 _NO_SOURCE = dict.fromkeys(
     ("il", "assembly"), "a code object holds none; only a build from OpenCL source does"
 )
 
 
-class Amd(Driver):
+class AmdDriver(Driver):
     def _stages(self, unit: Unit) -> Iterator[Build]:
         *_, build = super()._stages(unit)
         if not unit.is_source:
@@ -49,10 +45,6 @@ def identity() -> str:
     """The driver compiles with the comgr of its installation, which is a package of its own."""
     tools = filter(None, (offline.llvm_tool("llvm-dis"), offline.llvm_tool("llvm-objdump")))
     return file_identity(*(found.location for found in offline.locate()), *tools)
-
-
-def log(unit: Unit, text: str) -> str:
-    return text
 
 
 def loadable(unit: Unit) -> bytes:
@@ -75,7 +67,7 @@ def loadable(unit: Unit) -> bytes:
 def stages(unit: Unit, base: Build) -> Iterator[Build]:
     try:
         found = code_object.inspect(CodeObject(base.files.get("program.bin", b"")))
-    except CodeObjectError as error:  # drivers before ROCm wrap their code in other formats
+    except UnreadableError as error:  # drivers before ROCm wrap their code in other formats
         reason = f"the driver's binary is not a code object that clwatch reads: {error}"
         yield replace(base, missing=base.missing | dict.fromkeys(("il", "isa", "assembly"), reason))
     else:
@@ -112,3 +104,7 @@ def with_temporaries(build: Build, folder: Path) -> Build:
     else:
         missing["assembly"] = "the driver wrote no assembly for -save-temps-all"
     return replace(build, files=files, kernels=kernels, missing=missing)
+
+
+_NO_CACHE = {"AMD_COMGR_CACHE": "0", "OCL_CODE_CACHE_ENABLE": "0"}  # which would grow with every save
+VENDOR = Vendor(_NO_CACHE, identity=identity, loadable=loadable, stages=stages)

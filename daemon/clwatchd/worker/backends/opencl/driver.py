@@ -42,7 +42,7 @@ class Driver:
         self, toolchain: Toolchain, scratch: Path, environment: dict[str, str] | None = None
     ) -> None:
         self._vendor = vendor_of(toolchain.location)
-        os.environ.update(self._vendor.ENVIRONMENT | (environment or {}))
+        os.environ.update(self._vendor.environment | (environment or {}))
         found = _devices(toolchain.location, scratch)
         identity = digest(file_identity(toolchain.location), self._vendor.identity())
         self._targets = devices.targets(found, identity, " (embedded)" * (toolchain.origin == "embedded"))
@@ -77,7 +77,7 @@ class Driver:
         try:
             yield from self._stages(unit)
         except RefusedError as error:
-            yield Build("error", self._worded(unit, str(error)), added_options=self._vendor.OPTIONS)
+            yield Build("error", self._worded(unit, str(error)), added_options=self._vendor.options)
 
     def _stages(self, unit: Unit) -> Iterator[Build]:
         program = self._program(unit)
@@ -103,7 +103,7 @@ class Driver:
                 missing["arguments"] = _NO_ARGUMENTS
         kernels = {name: Compiled(figures, None) for name, figures in told.items()}
         return Build(
-            "ok", queries.log(program, device), kernels, {}, missing, added_options=self._vendor.OPTIONS
+            "ok", queries.log(program, device), kernels, {}, missing, added_options=self._vendor.options
         )
 
     def _with_arguments(self, unit: Unit, kernels: dict[str, Kernel]) -> dict[str, Kernel]:
@@ -125,7 +125,7 @@ class Driver:
     def _program(self, unit: Unit, binary: bytes | None = None, *, describe: bool = True) -> cl.Program:
         """`binary`, if given, stands for the unit's text."""
         context, device = self.open(unit.target)
-        options = [*unit.options, *self._vendor.OPTIONS]
+        options = [*unit.options, *self._vendor.options]
         program = None
         try:
             # The bare class: pyopencl's wrapper adds a cache and an include folder, and drops a failed log.

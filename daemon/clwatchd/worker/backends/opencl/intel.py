@@ -10,15 +10,8 @@ from msgspec.structs import replace
 from clwatchd.toolchains import intel
 from clwatchd.toolchains.embedded import find_tool
 from clwatchd.worker.backends.intel import binary
-from clwatchd.worker.backends.interface import Build, Unit, file_identity
-from clwatchd.worker.backends.opencl.plain import loadable, log
-from clwatchd.worker.backends.opencl.vendor import RefusedError, with_kernels
-
-__all__ = ["ENVIRONMENT", "OPTIONS", "identity", "loadable", "log", "stages"]
-
-# The driver's cache would grow with every save. Older releases use one only where they find a folder.
-ENVIRONMENT = {"NEO_CACHE_PERSISTENT": "0", "cl_cache_dir": "/nonexistent"}
-OPTIONS: tuple[str, ...] = ("-gline-tables-only",)
+from clwatchd.worker.backends.interface import Build, Unit, UnreadableError, file_identity
+from clwatchd.worker.backends.opencl.vendor import RefusedError, Vendor, with_kernels
 
 
 def identity() -> str:
@@ -29,10 +22,15 @@ def identity() -> str:
 def stages(unit: Unit, base: Build) -> Iterator[Build]:
     try:
         found = binary.describe(base.files.get("program.bin", b""))
-    except binary.UnreadableError as error:
+    except UnreadableError as error:
         reason = f"clwatch cannot read the driver's binary: {error}"
         yield replace(base, missing=base.missing | dict.fromkeys(("il", "isa"), reason))
         return
     if "symbols" in found.missing:
         raise RefusedError(f"{base.log}error: {found.missing['symbols']}\n")
     yield with_kernels(replace(base, files=found.files, missing=found.missing), found.kernels)
+
+
+# The driver's cache would grow with every save. Older releases use one only where they find a folder.
+_NO_CACHE = {"NEO_CACHE_PERSISTENT": "0", "cl_cache_dir": "/nonexistent"}
+VENDOR = Vendor(_NO_CACHE, ("-gline-tables-only",), identity, stages=stages)

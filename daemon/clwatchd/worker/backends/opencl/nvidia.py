@@ -10,19 +10,11 @@ from clwatch.protocol.record import digest
 from clwatch.protocol.report import Kernel
 from clwatchd.toolchains import nvidia
 from clwatchd.worker.analysis import ptx as ptx_text
-from clwatchd.worker.backends.interface import Build, Unit, file_identity
+from clwatchd.worker.backends.interface import Build, Unit, file_identity, with_figures
 from clwatchd.worker.backends.nvidia import cubin, driver_log, lowering, ptxas
-from clwatchd.worker.backends.opencl.vendor import RefusedError
-
-# A build that the driver finds in its cache has no figures in its log.
-ENVIRONMENT = {"CUDA_CACHE_DISABLE": "1"}
-OPTIONS: tuple[str, ...] = ("-nv-line-info", "-cl-nv-verbose")
+from clwatchd.worker.backends.opencl.vendor import RefusedError, Vendor
 
 _REPORT = re.compile(r"(?m)^ptxas .*\n?")
-
-
-def identity() -> str:
-    return file_identity(*nvidia.readable())
 
 
 def loadable(unit: Unit) -> bytes:
@@ -46,8 +38,8 @@ def stages(unit: Unit, base: Build) -> Iterator[Build]:
     ptx = lowering.as_ptx(ptx_text.relative_to(os.getcwdb(), binary) if unit.is_source else unit.text)
     module = ptx_text.Module(ptx)
     places = {name: Kernel(file=f, line=n) for name, (f, n) in driver_log.definitions(base.log).items()}
-    start = lowering.with_figures(replace(base, log=log(unit, base.log)), places)
-    first = lowering.with_figures(lowering.with_ptx(unit, start, ptx, module), _drivers_figures(base))
+    start = with_figures(replace(base, log=log(unit, base.log)), places)
+    first = with_figures(lowering.with_ptx(unit, start, ptx, module), _drivers_figures(base))
     yield first
 
     # The driver compiles for the GPU's own features, `sm_90a`, where the PTX says `sm_90`.
@@ -59,10 +51,10 @@ def stages(unit: Unit, base: Build) -> Iterator[Build]:
             reasons.append(f"a cubin from {name} does not load in a driver for CUDA {_cuda_release()}")
             continue
         made = ptxas.assemble(assembler, ptx, architecture, unit.options)
-        if made.cubin:
+        if made.output:
             start = replace(first, log=driver_log.placed(unit, _REPORT.sub("", base.log)))
             note = f"SASS from {name}. program.bin is this very code."
-            yield from lowering.assembled(unit, start, module, made.cubin, made.log, note)
+            yield from lowering.assembled(unit, start, module, made.output, made.log, note)
             return
         complaint = made.log.partition("\n")[0].rpartition(" : ")[2]
         reasons.append(f"{name} does not take the driver's PTX ({complaint})")
@@ -90,7 +82,7 @@ def _without_ptxas(unit: Unit, first: Build, module: ptx_text.Module, reasons: l
     reason = f"{'; '.join(dict.fromkeys(reasons)) or 'ptxas is not installed'}; {remedy}"
     # One driver makes the same code from the same PTX and options.
     code = Kernel(code_sha256=digest(unit.target.identity, unit.options, module.code()))
-    build = lowering.with_figures(first, dict.fromkeys(first.kernels, code))
+    build = with_figures(first, dict.fromkeys(first.kernels, code))
     missing = build.missing | dict.fromkeys(("isa", "code_bytes"), reason)
     if any(kernel.figures.vector_registers is None for kernel in build.kernels.values()):
         missing |= dict.fromkeys(
@@ -109,3 +101,8 @@ def _cuda_release() -> str:
 
 def _major(release: str) -> int:
     return int(release.partition(".")[0])
+
+
+_NO_CACHE = {"CUDA_CACHE_DISABLE": "1"}  # a build that the driver finds there has no figures in its log
+_OPTIONS = ("-nv-line-info", "-cl-nv-verbose")
+VENDOR = Vendor(_NO_CACHE, _OPTIONS, lambda: file_identity(*nvidia.readable()), loadable, log, stages)

@@ -19,7 +19,8 @@ from clwatchd.worker.analysis.listing import Listing
 from clwatchd.worker.backends.interface import Unit
 from clwatchd.worker.backends.opencl import devices, own_sources
 from clwatchd.worker.backends.opencl.driver import Driver
-from clwatchd.worker.backends.opencl.pocl import Pocl, launched_listing
+from clwatchd.worker.backends.opencl.pocl.driver import Pocl
+from clwatchd.worker.backends.opencl.pocl.launched import launched_listing
 from clwatchd.worker.device import Device, Local, RejectedError, Sampler, Size, Spacing
 
 _REFUSALS = (

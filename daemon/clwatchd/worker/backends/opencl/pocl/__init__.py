@@ -3,8 +3,3 @@
 PoCL compiles a program to one LLVM module, and each kernel from there to a shared object. We do
 that second step kernel by kernel, so that a kernel whose IR has not changed is not compiled again.
 """
-
-from clwatchd.worker.backends.opencl.pocl.driver import Pocl
-from clwatchd.worker.backends.opencl.pocl.launched import Launched, launched_listing
-
-__all__ = ["Launched", "Pocl", "launched_listing"]

@@ -7,6 +7,7 @@ import struct
 
 from clwatch.languages.binaries import POCL
 from clwatch.protocol.record import Record, sha256
+from clwatchd.worker.backends.interface import UnreadableError
 
 OURS = "zz"
 """The cache folder of the programs in our binaries. PoCL's own names use only the letters A to P."""
@@ -18,10 +19,6 @@ _HEADER = struct.Struct("<8sQIIQI41s")
 _VERSION = slice(16, 20)
 _FOLDER = slice(_HEADER.size - 41, _HEADER.size)
 _HAS_VARIABLES = 2
-
-
-class DamagedError(Exception):
-    """Says why these bytes cannot be read."""
 
 
 class Contents(Record):
@@ -36,10 +33,12 @@ def read(binary: bytes) -> Contents:
     """Checks every length, as PoCL checks none."""
     reader = _Reader(binary)
     if not binary.startswith(POCL):
-        raise DamagedError("it is not a PoCL binary")
+        raise UnreadableError("it is not a PoCL binary")
     _, _, version, kernels, flags, roots, _ = _HEADER.unpack(reader.take(_HEADER.size))
     if version not in VERSIONS:
-        raise DamagedError(f"it is in version {version} of PoCL's format; clwatch reads 9 to {VERSIONS[-1]}")
+        raise UnreadableError(
+            f"it is in version {version} of PoCL's format; clwatch reads 9 to {VERSIONS[-1]}"
+        )
     if flags & _HAS_VARIABLES:
         reader.take(8)
     files: dict[str, bytes] = {}
@@ -79,7 +78,7 @@ def _files(data: bytes) -> dict[str, bytes]:
     while reader.left:
         path = reader.string().decode(errors="replace")
         if not path.startswith("/") or ".." in path.split("/") or len(path) > 900:
-            raise DamagedError("it names a file outside its own folder")
+            raise UnreadableError("it names a file outside its own folder")
         files[path] = reader.string()
     return files
 
@@ -91,7 +90,7 @@ class _Reader:
 
     def take(self, size: int) -> bytes:
         if not 0 <= size <= self.left:
-            raise DamagedError("it is cut short or damaged")
+            raise UnreadableError("it is cut short or damaged")
         start, self.left = len(self._data) - self.left, self.left - size
         return self._data[start : start + size]
 

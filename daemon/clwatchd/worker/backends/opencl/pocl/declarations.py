@@ -20,7 +20,7 @@ _WORD = re.compile(rb"(?:_cl_)?(\w+)")
 _SCANNED_BYTES = 1 << 20  # beyond this, looking for names costs what it saves
 
 
-class Declarations:
+class NarrowedHeader:
     def __init__(self, headers: Path) -> None:
         text = spliced((headers / "opencl-c.h").read_bytes())
         self._lines = without_comments(text).splitlines(keepends=True)
@@ -35,8 +35,8 @@ class Declarations:
                 whole = whole if code.startswith(b"#") else code.endswith(b";")
 
     def narrowed(self, unit: Unit) -> Unit | None:
-        """None if the names that the program uses cannot all be read from its text."""
-        if (names := _words(unit)) is None:
+        """None for C++, or if the names that the program uses cannot all be read from its text."""
+        if unit.language != "opencl" or (names := _words(unit)) is None:
             return None
         numbers = sorted([*self._always, *(n for name in names for n in self._by_name.get(name, ()))])
         header = b"".join(self._lines[number] for number in numbers)

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from clwatch.protocol.errors import ClwatchError
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.backends import crashes
-from clwatchd.worker.backends.interface import Build, Compiled, Unit
+from clwatchd.worker.backends.interface import Build, Compiled, Unit, UnreadableError
 from clwatchd.worker.backends.opencl.driver import Driver
 from clwatchd.worker.backends.opencl.pocl import container, edited, listings, remarks
 from clwatchd.worker.backends.opencl.pocl.cache import Cache
-from clwatchd.worker.backends.opencl.pocl.declarations import Declarations
+from clwatchd.worker.backends.opencl.pocl.declarations import NarrowedHeader
 from clwatchd.worker.backends.opencl.pocl.ir import Module
 from clwatchd.worker.backends.opencl.pocl.kernels import Kernels
 from clwatchd.worker.backends.opencl.pocl.llvm import InvalidIrError, Llvm
@@ -51,7 +51,7 @@ class Pocl(Driver):
         self._unlinkable = b""
         # Other versions arrange their headers in other ways.
         headers = Path(toolchain.location).parent.parent / "share/pocl/include"
-        self._declarations = Declarations(headers) if toolchain.origin == "embedded" else None
+        self._declarations = NarrowedHeader(headers) if toolchain.origin == "embedded" else None
 
     def program(self, unit: Unit) -> cl.Program:
         self.remarks(unit)  # those of earlier launches, which would pile up
@@ -77,7 +77,7 @@ class Pocl(Driver):
 
     def front_end(self, unit: Unit) -> tuple[cl.Program, Path]:
         """The program with line tables, not yet compiled to machine code, and its folder."""
-        if narrowed := self._narrowed(unit):
+        if self._declarations and (narrowed := self._declarations.narrowed(unit)):
             with suppress(RefusedError):  # errors are worded by a build with all declarations
                 return self._in_own_folder(self._unique(narrowed, "-g"))
         return self._in_own_folder(self._unique(unit, "-g"))
@@ -143,7 +143,7 @@ class Pocl(Driver):
         binary = program.binaries[0]
         try:
             contents = container.read(binary)
-        except container.DamagedError as error:
+        except UnreadableError as error:
             missing = dict.fromkeys(("il", "isa"), f"clwatch cannot read this PoCL's binary: {error}")
             yield replace(base, files={"program.bin": binary}, missing=listings.NO_REGISTERS | missing)
         else:
@@ -157,7 +157,7 @@ class Pocl(Driver):
     def _of_saved(self, unit: Unit) -> Build:
         try:
             contents = container.read(unit.text)
-        except container.DamagedError as error:
+        except UnreadableError as error:
             raise RefusedError(f"error: {unit.source} cannot be read: {error}\n") from error
         base = Build("ok", "", missing={"binary": f"{unit.source} holds no kernel"})
         try:
@@ -194,9 +194,6 @@ class Pocl(Driver):
         )
         log = re.sub(r"Invalid build option: -cl-std=CLC\+\+.*", "PoCL has no C++ for OpenCL", log)
         return "".join(dict.fromkeys(log.splitlines(keepends=True)))
-
-    def _narrowed(self, unit: Unit) -> Unit | None:
-        return self._declarations.narrowed(unit) if self._declarations and unit.language == "opencl" else None
 
     def _beside(self, text: bytes, body: bytes) -> bytes:
         """A module for the same target as `text`."""

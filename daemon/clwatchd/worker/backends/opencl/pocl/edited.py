@@ -2,10 +2,9 @@
 
 import re
 
-from msgspec.structs import replace
-
+from clwatch.protocol.report import Kernel
 from clwatchd.worker.analysis import llvm_ir
-from clwatchd.worker.backends.interface import Build, Compiled, Unit
+from clwatchd.worker.backends.interface import Build, Unit, with_figures
 from clwatchd.worker.backends.opencl.pocl.ir import Module
 from clwatchd.worker.backends.opencl.pocl.llvm import InvalidIrError, Llvm
 from clwatchd.worker.backends.opencl.vendor import RefusedError
@@ -42,11 +41,7 @@ def foreign(unit: Unit) -> RefusedError:
 
 def with_definitions(unit: Unit, base: Build) -> Build:
     lines = {name: place.line for name, place in llvm_ir.own_definitions(unit.text, unit.source).items()}
-    kernels = {
-        name: Compiled(replace(kernel.figures, file=unit.source, line=lines.get(name)), None)
-        for name, kernel in base.kernels.items()
-    }
-    return replace(base, kernels=kernels)
+    return with_figures(base, {name: Kernel(file=unit.source, line=lines.get(name)) for name in base.kernels})
 
 
 def _placed(unit: Unit, message: str) -> str:

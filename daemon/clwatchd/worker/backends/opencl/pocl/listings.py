@@ -7,11 +7,11 @@ from clwatch.protocol.record import digest
 from clwatch.protocol.report import Kernel
 from clwatchd.worker.analysis.listing import Listing
 from clwatchd.worker.analysis.vector_share import vectorization
-from clwatchd.worker.backends.interface import Build, Compiled
+from clwatchd.worker.backends.interface import REGISTER_FIGURES, Build, Compiled, UnreadableError
 from clwatchd.worker.backends.opencl.pocl import container
 from clwatchd.worker.backends.opencl.pocl.ir import Module
 from clwatchd.worker.backends.opencl.pocl.llvm import InvalidIrError, Llvm
-from clwatchd.worker.backends.opencl.pocl.shared_object import SharedObject, UnreadableError
+from clwatchd.worker.backends.opencl.pocl.shared_object import SharedObject
 
 GENERIC = (
     "PoCL's generic work-group function: it loops over the work-items of a group of any size.\n"
@@ -19,10 +19,7 @@ GENERIC = (
 )
 INEXACT = "The source lines are matched from a build with line tables, whose code differs in places."
 NO_REGISTERS = {
-    **dict.fromkeys(
-        ("vector_registers", "scalar_registers", "spill_bytes", "scratch_bytes"),
-        "PoCL reports no register, spill or private memory figures for a CPU",
-    ),
+    **dict.fromkeys(REGISTER_FIGURES, "PoCL reports no register, spill or private memory figures for a CPU"),
     "assembly": "PoCL cannot load assembly; edit program.ll instead",
 }
 
@@ -45,21 +42,20 @@ def of_binary(base: Build, contents: container.Contents, llvm: Llvm | None) -> B
         figures = base.kernels[name].figures if name in base.kernels else Kernel()
         if debug and name in debug and (place := debug.definition(name)):
             figures = replace(figures, file=place[0], line=place[1])
-        kernels[name] = Compiled(figures, None)
+        listing = None
         try:
             if not data:
                 raise UnreadableError(f"the binary has no CPU code for {name}")
             found = SharedObject(data)
             figures = replace(figures, code_sha256=found.sha256)
-            kernels[name] = Compiled(figures, None)
             code = found.disassembly(name, llvm)
             listing = Listing(code.cpu, code.instructions, note=GENERIC)
             figures = replace(figures, code_bytes=code.size, **asdict(vectorization(listing)))
-            kernels[name] = Compiled(figures, listing)
         except UnreadableError as error:
             missing["isa"] = str(error)
         except (ELFError, DWARFError) as error:
             missing["isa"] = f"the object of {name} is damaged: {error}"
+        kernels[name] = Compiled(figures, listing)
     listed = [kernel.listing for kernel in kernels.values() if kernel.listing]
     if listed and not any(one.line for listing in listed for one in listing.instructions):
         missing["source_lines"] = "the binary has no line tables; PoCL writes them for the option -g"

@@ -2,9 +2,8 @@
 
 import hashlib
 import io
-import posixpath
 import tempfile
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -16,16 +15,13 @@ from clwatch.protocol.record import Record
 from clwatchd.toolchains.embedded import find_tool
 from clwatchd.worker.analysis import native
 from clwatchd.worker.analysis.listing import Instruction
-from clwatchd.worker.backends import tool
+from clwatchd.worker.backends import dwarf, tool
+from clwatchd.worker.backends.interface import UnreadableError
 from clwatchd.worker.backends.opencl.pocl.llvm import Llvm
 
 _CPUS: dict[str, native.Cpu] = {"EM_X86_64": "x86", "EM_AARCH64": "aarch64"}
 _PLT_HEADER = {"x86": 16, "aarch64": 32}
 _PLT_ENTRY = 16
-
-
-class UnreadableError(Exception):
-    """Says why there is no listing."""
 
 
 class Disassembly(Record):
@@ -73,7 +69,8 @@ class SharedObject:
             called = dict.fromkeys(callable_at.get(row.target, "") for row in rows if row.target)
             reached += [callee for callee in called if callee in functions and callee not in reached]
         size = sum(functions[name]["st_size"] for name in reached)
-        return Disassembly(self.cpu, native.instructions(code, names, self._place_finder()), size)
+        lines = dwarf.LineTable(tuple(sorted(dict(dwarf.rows(self._elf)).items())))
+        return Disassembly(self.cpu, native.instructions(code, names, lines.at), size)
 
     @cached_property
     def _symbols(self) -> list[Any]:
@@ -105,12 +102,8 @@ class SharedObject:
     def _data_symbols(self) -> dict[int, str]:
         names = {section["sh_addr"]: name for name, section in self._sections.items() if section["sh_addr"]}
         for symbol in self._symbols:
-            section = (
-                self._elf.get_section(symbol["st_shndx"])
-                if symbol["st_info"]["type"] == "STT_OBJECT"
-                else None
-            )
-            if section:
+            if symbol["st_info"]["type"] == "STT_OBJECT":
+                section = self._elf.get_section(symbol["st_shndx"])
                 end = symbol["st_value"] + symbol["st_size"]
                 names.setdefault(end, f"{section.name}+{end - section['sh_addr']}")
                 names[symbol["st_value"]] = symbol.name
@@ -123,26 +116,3 @@ class SharedObject:
                         stubs = self._sections[".plt"]["sh_addr"] + _PLT_HEADER[self.cpu]
                         names[stubs + index * _PLT_ENTRY] = name
         return names
-
-    def _place_finder(self) -> Callable[[int], tuple[str | None, int | None]]:
-        places: dict[int, tuple[str | None, int | None]] = {-1: (None, None)}
-        dwarf = self._elf.get_dwarf_info(False, False) if ".debug_line" in self._sections else None
-        for unit in dwarf.iter_CUs() if dwarf else ():
-            program = dwarf.line_program_for_CU(unit) if dwarf else None
-            files = _files(program) if program else {}
-            for entry in program.get_entries() if program else ():
-                if state := entry.state:
-                    known = state.line and not state.end_sequence
-                    places[state.address] = (files.get(state.file), state.line) if known else (None, None)
-        starts = sorted(places)
-        return lambda address: places[starts[bisect_right(starts, address) - 1]]
-
-
-def _files(program: Any) -> dict[int, str]:
-    """By their numbers in the line table, which count from 1 before DWARF 5. Folder 0 is the compiler's."""
-    first = int(program.header["version"] < 5)
-    folders = [b"", *program.header["include_directory"][1 - first :]]
-    paths = (posixpath.join(folders[file.dir_index], file.name) for file in program.header["file_entry"])
-    return {
-        number: posixpath.normpath(path.decode(errors="replace")) for number, path in enumerate(paths, first)
-    }
