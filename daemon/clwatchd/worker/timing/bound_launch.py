@@ -90,9 +90,8 @@ class BoundLaunch:
             call.bind(function, self.memories)
 
     def _observe(self, calls: list[Call]) -> Interruptible[list[str]]:
-        self._restore_buffers()
-        for memory in self.memories.values():
-            memory.holds = None
+        self.restore_buffers(self.start)
+        self.distrust()
         self.first_ns = 0
         for call in calls:
             alone, began = len(self.every_call) == 1, time.perf_counter_ns()
@@ -121,11 +120,14 @@ class BoundLaunch:
     def run(self, title: str) -> Interruptible[None]:
         """Once more and to the end, on whatever the buffers hold."""
         yield title
-        for memory in self.memories.values():
-            memory.holds = None
         list(self.steps())
         self._device.finish()
         self.check_guards()
+
+    def distrust(self) -> None:
+        """The next `restore` copies every buffer, and not only those that the first run wrote."""
+        for memory in self.memories.values():
+            memory.holds = None
 
     def keep_output(self) -> None:
         """Copies what it has just written. Of the other builds, one at a time has a copy."""
@@ -140,11 +142,11 @@ class BoundLaunch:
                 memory.holds = None
             for call in self._prepare:
                 call.enqueue()
-        self._restore_buffers()
+        self.restore_buffers(self.start)
 
-    def _restore_buffers(self) -> None:
+    def restore_buffers(self, copies: dict[str, Buffer]) -> None:
         for name, memory in self.memories.items():
-            memory.restore(self.start[name])
+            memory.restore(copies[name])
 
     def steps(self) -> Iterator[Event]:
         """Enqueues one at a time."""

@@ -114,6 +114,7 @@ def _beyond_rounding(
                             kind.perturb(
                                 buffer, launch.start[name], seed * 2654435761 % 2**32, low_bits * (not far)
                             )
+                    launch.distrust()
                     yield from launch.run(f"{launch.title}, on slightly changed inputs")
                     yield COMPILING
                     changed = trusted.view(launch.memories[trusted.name].readable())

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -21,6 +22,7 @@ from clwatchd.worker.timing.sampling import Samples, sample
 _CPU = rules.Goal(precision=0.02, margin=0.03, seconds=0)
 # A kernel bound by memory can give two heaps of samples, and a median between them is slow to settle.
 _GPU = rules.Goal(precision=0.005, margin=0.01, seconds=0, patience=0.03)
+_SLOW_TO_CHECK_NS = 500e3  # a quicker kernel's checks end sooner than one more report could be shown
 
 
 class Measurement:
@@ -32,6 +34,8 @@ class Measurement:
         self._reference = reference
         self.launch = BoundLaunch(current, case)
         self._untimed: list[NotCompared] = []
+        self._uncompared: BoundLaunch | None = None
+        """The previous build's launch, if its output is kept to be compared after the time has gone out."""
         check_names(self.launch, case.entry)
         self._bytes = self._amount(case.entry.bytes, "bytes")
         self._flops = self._amount(case.entry.flops, "flops")
@@ -42,7 +46,10 @@ class Measurement:
             raise MisfitError(f"{key} must be positive, not {value}")
         return value
 
-    def run(self, contention: Contention, ran_once: Callable[[], None]) -> Interruptible[Timing]:
+    def run(
+        self, contention: Contention, ran_once: Callable[[], None], timed: Callable[[Timing], None]
+    ) -> Interruptible[Timing]:
+        """`timed` may be given the time ahead of the last checks. That timing claims no check as passed."""
         launch, entry = self.launch, self._case.entry
         yield from launch.first_run()
         ran_once()
@@ -62,30 +69,44 @@ class Measurement:
         samples = yield from sample(launch, old, None if anchor is launch else anchor, entry.cache, goal)
         throttled, busy = contention.throttled(), contention.intruded()
         launch.check_guards()
-        yield from output.check_repeats()
-        raised: dict[Flag, bool] = {
-            "no_change": not launch.written,
-            "unrepeatable": output.repeatable is False,
-            "newly_unrepeatable": output.newly_unrepeatable,
-            "launch_changed": old is not None and old.identity != launch.identity,
-            "throttled": throttled,
-            "busy": busy,
-            "host_clock": not launch.harness.has_clock,
-        }
-        timing = self._timing(samples, goal, output, tuple(flag for flag in raised if raised[flag]))
+        ours = samples.totals[launch]
+        flags = _raised(
+            no_change=not launch.written,
+            launch_changed=old is not None and old.identity != launch.identity,
+            throttled=throttled,
+            busy=busy,
+            host_clock=not launch.harness.has_clock,
+        )
+        timing = self._timing(samples, goal, flags)
         if anchor:
+            timing = replace(timing, reference_ratio=_rounded(rules.ratio(ours, samples.totals[anchor])))
+        if old:
+            ratio = rules.ratio(ours, samples.totals[old])
             timing = replace(
-                timing, reference_ratio=_rounded(rules.ratio(samples.totals[launch], samples.totals[anchor]))
+                timing,
+                verdict=rules.verdict(ratio, goal.margin),
+                ratio=_rounded(ratio)[0],
+                ratio_interval=_rounded(ratio)[1:],
+                previous_ns=round(statistics.median(samples.totals[old])),
             )
-        if not old:
-            return replace(timing, verdict="same") if identical else timing
-        ratio = rules.ratio(samples.totals[launch], samples.totals[old])
+        elif identical:
+            timing = replace(timing, verdict="same")
+        if launch.first_ns > _SLOW_TO_CHECK_NS:
+            timed(replace(timing, differences=output.differences))
+        if self._uncompared:
+            self._uncompared.restore_buffers(self._uncompared.output)
+            yield from output.compare_with(self._uncompared, "previous")
+        yield from output.check_repeats()
+        varying = _raised(
+            unrepeatable=output.repeatable is False, newly_unrepeatable=output.newly_unrepeatable
+        )
         return replace(
             timing,
-            verdict=rules.verdict(ratio, goal.margin),
-            ratio=_rounded(ratio)[0],
-            ratio_interval=_rounded(ratio)[1:],
-            previous_ns=round(statistics.median(samples.totals[old])),
+            compared=tuple(output.compared),
+            differences=output.differences,
+            not_compared=(*self._untimed, *output.not_compared),
+            repeatable=output.repeatable,
+            flags=varying + flags,
         )
 
     def _check_reference(self, output: Output) -> Interruptible[BoundLaunch | None]:
@@ -127,6 +148,9 @@ class Measurement:
             return self._without_previous(output, f"the previous build does not run: {error}")
         if matching.differ_only_in_inputs(launch, old):
             output.is_that_of("previous", old)
+        elif launch.first_ns > _SLOW_TO_CHECK_NS:
+            old.keep_output()
+            self._uncompared = old
         else:
             yield from output.compare_with(old, "previous")
         if not is_timed:
@@ -138,7 +162,7 @@ class Measurement:
         output.lacks("previous", reason)
         return None, False
 
-    def _timing(self, samples: Samples, goal: rules.Goal, output: Output, flags: tuple[Flag, ...]) -> Timing:
+    def _timing(self, samples: Samples, goal: rules.Goal, flags: tuple[Flag, ...]) -> Timing:
         found = rules.estimate(samples.totals[self.launch])
         by_step = zip(self.launch.calls, zip(*samples.steps, strict=True), strict=True)
         return Timing(
@@ -163,12 +187,12 @@ class Measurement:
                 )
                 for call, times in by_step
             ),
-            compared=tuple(output.compared),
-            differences=output.differences,
-            not_compared=(*self._untimed, *output.not_compared),
-            repeatable=output.repeatable,
             flags=flags,
         )
+
+
+def _raised(**flags: bool) -> tuple[Flag, ...]:
+    return tuple(cast(Flag, flag) for flag, is_raised in flags.items() if is_raised)
 
 
 def _rounded(found: rules.Estimate) -> tuple[float, float, float]:

@@ -1,6 +1,6 @@
 """Compares what a launch wrote with another build's output, with a file, and with its own further runs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -176,34 +176,31 @@ class Output:
                     )
 
     def _varying(
-        self, launch: BoundLaunch, names: Iterable[str], most: int, nanoseconds: float
+        self, launch: BoundLaunch, names: list[str], most: int, nanoseconds: float
     ) -> Interruptible[dict[str, Difference]]:
         """Those of its outputs that differ in a further run."""
         varying: dict[str, Difference] = {}
-        left = list(names)
-        for turn in range(min(most, 1 + int(nanoseconds / max(launch.first_ns, 1)))):
-            if not left:
-                break
-            yield COMPILING
-            launch.harness.scramble_local_memory(turn)
-            launch.restore()
-            yield from launch.run(launch.title)
-            changed = {
-                name: launch.memories[name].save("repeated")
-                for name in left
-                if not launch.harness.equal(
-                    launch.memories[name].readable(), launch.output[name], launch.memories[name].size
-                )
-            }
-            for name, again in changed.items():
-                content, trusted = launch.buffers[name][0], Trusted(launch, name)
-                if found := (
-                    yield from difference(
-                        content, again, launch.output[name], self._method.tolerance, "previous", trusted
-                    )
-                ):
-                    varying[name] = found
-                    left.remove(name)
+        usual, equal, tolerance = launch.output, launch.harness.equal, self._method.tolerance
+        try:
+            for turn in range(min(most, 1 + int(nanoseconds / max(launch.first_ns, 1)))):
+                if not (left := [name for name in names if name not in varying]):
+                    break
+                yield COMPILING
+                launch.harness.scramble_local_memory(turn)
+                launch.restore()
+                yield from launch.run(launch.title)
+                changed = {
+                    name: memory.save("repeated")
+                    for name in left
+                    if not equal((memory := launch.memories[name]).readable(), usual[name], memory.size)
+                }
+                for name, again in changed.items():
+                    content, trusted = launch.buffers[name][0], Trusted(launch, name)
+                    found = yield from difference(content, again, usual[name], tolerance, "previous", trusted)
+                    if found:
+                        varying[name] = found
+        finally:
+            launch.distrust()  # what varies may have been written anywhere
         return varying
 
 

@@ -70,6 +70,11 @@ class _Findings:
         where = kernel.file or self._source, kernel.line, None
         self.diagnostics.append(Diagnostic(*where, "error", f"{case.title}: {message}", kernel=case.kernel))
 
+    def timed(self, case: Case, is_specialised: bool, timing: Timing) -> None:
+        if is_specialised:  # the build's listing is not of the code that ran
+            timing = replace(timing, steps=tuple(replace(step, listing=None) for step in timing.steps))
+        self.timings = self.timings | {case.kernel: self.timings.get(case.kernel, {}) | {case.label: timing}}
+
     def printed(self, case: Case, printed: Printed) -> None:
         if text := printed.take():
             self.files["printf.txt"] = (
@@ -110,6 +115,7 @@ def _work(
     seen: set[object] = set()
     refused: list[Case] = []
     for case in cases(job.runs):
+        before = findings.timings  # a last check may fail after the time has gone out
         try:
             if seen & (identities := {case.title, (case.kernel, case.label)}):
                 raise MisfitError("another launch or pipeline has this name; give each its own `name`")
@@ -118,20 +124,24 @@ def _work(
             yield COMPILING  # the probes for types
             measurement = Measurement(case, current, previous, reference if varied or case.listed else None)
             printed.take()
-            timing = yield from measurement.run(contention, partial(findings.printed, case, printed))
-            if device.specialises:
-                timing = replace(timing, steps=tuple(replace(step, listing=None) for step in timing.steps))
-            findings.timings.setdefault(case.kernel, {})[case.label] = timing
+            timed = partial(findings.timed, case, device.specialises)
+            timed(
+                timing := (
+                    yield from measurement.run(contention, partial(findings.printed, case, printed), timed)
+                )
+            )
             for difference in timing.differences:
                 if difference.against == "expected":
                     findings.error(case, difference)
         except LaunchError as error:
+            findings.timings = before
             if isinstance(error, ImpossibleError) and (varied or case.listed):
                 findings.skipped.setdefault(case.kernel, {})[case.label] = str(error)
                 refused.append(case)
             else:
                 findings.error(case, error)
         except (device.error, RejectedError, MemoryError) as error:
+            findings.timings = before
             findings.corrupted = True
             findings.error(case, f"the device failed ({error}): out of memory, or an access out of bounds")
             return  # the context is lost with it
