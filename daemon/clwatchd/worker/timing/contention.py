@@ -35,7 +35,7 @@ class Contention:
             self._handle = self._ask("nvmlDeviceGetHandleByPciBusId", str(target.device).removeprefix("pci:"))
 
     def wait(self) -> Interruptible[None]:
-        """Comes before a measurement. Waits a bounded time for a GPU to be free."""
+        """Waits a bounded time for a GPU to be free, before a measurement."""
         deadline = time.monotonic() + WAIT_SECONDS
         self._was_busy = self._busy()
         while self._was_busy and (now := time.monotonic()) > self._resigned_until:
@@ -47,7 +47,7 @@ class Contention:
         self._scheduled = _scheduled() if self._harness.limits.is_cpu else (0, 0)
 
     def intruded(self) -> bool:
-        """Comes after it."""
+        """Whether others used the device during the measurement that has just ended."""
         if not self._harness.limits.is_cpu:
             return self._was_busy or self._busy()
         ran, queued = (after - before for after, before in zip(_scheduled(), self._scheduled, strict=True))

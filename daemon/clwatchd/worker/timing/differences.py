@@ -119,7 +119,7 @@ def _beyond_rounding(
                     yield COMPILING
                     changed = trusted.view(launch.memories[trusted.name].readable())
                     restart, floats = not (turn or far), scalar.kind == "f"
-                    output.observe(changed, usual, evidence, far=far, restart=restart, floats=floats)
+                    output.observe(changed, usual, evidence, far, restart, floats)
                 before, apart = apart[0], recount(evidence, relative / step, ceiling)
                 if not apart[0]:
                     return apart

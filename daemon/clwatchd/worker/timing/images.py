@@ -14,17 +14,8 @@ from clwatchd.worker.timing.layouts import Type
 from clwatchd.worker.timing.problems import ImpossibleError
 
 KEYS = ("size", "channels", "format", "random", "fill", "ramp", "values", "file", "seed")
-_CHANNELS = {
-    "r": 1,
-    "a": 1,
-    "intensity": 1,
-    "luminance": 1,
-    "rg": 2,
-    "ra": 2,
-    "rgba": 4,
-    "bgra": 4,
-    "argb": 4,
-}
+_CHANNELS = dict.fromkeys(("r", "a", "intensity", "luminance"), 1)
+_CHANNELS |= {order: len(order) for order in ("rg", "ra", "rgba", "bgra", "argb")}
 _FORMATS = {"float": "f4", "half_float": "f2", "signed_int32": "i4", "unsigned_int32": "u4"} | {
     f"{family}_int{8 * size}": f"{'u' if family[0] == 'u' else 'i'}{size}"
     for family in ("unorm", "snorm", "unsigned", "signed")

@@ -1,7 +1,7 @@
 """Finds what in another build corresponds to a launch and its arguments, and gives both the same inputs."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -29,17 +29,13 @@ def differ_only_in_inputs(ours: BoundLaunch, theirs: BoundLaunch) -> bool:
 
 def buffers(ours: BoundLaunch, theirs: BoundLaunch) -> dict[str, str]:
     """Their name for each of our buffers. A renamed one is known by its use and its description, then its place."""
-    keys: tuple[Callable[[BoundLaunch, str], Hashable], ...] = (
-        lambda launch, name: name,
-        lambda launch, name: (name in launch.written, launch.buffers[name][0].description),
-        lambda launch, name: (name in launch.written, conversions.length(launch.buffers[name][0])),
-        lambda launch, name: name in launch.written or object(),
-    )
-    pairs: dict[str, str] = {}
-    for key in keys:
-        left = {name: key(ours, name) for name in ours.buffers if name not in pairs}
-        right = {name: key(theirs, name) for name in theirs.buffers if name not in pairs.values()}
-        pairs |= _paired(left, right, left.__getitem__, right.__getitem__)
+
+    def keys(launch: BoundLaunch, name: str) -> tuple[Hashable, ...]:
+        content, is_written = launch.buffers[name][0], name in launch.written
+        length = conversions.length(content)
+        return name, (is_written, content.description), (is_written, length), is_written or object()
+
+    pairs = _paired(*({name: keys(one, name) for name in one.buffers} for one in (ours, theirs)))
     return {name: pairs[name] for name in ours.buffers if name in pairs}
 
 
@@ -65,17 +61,17 @@ def twins(
             yield ours if new.identity == ours.identity else new, old
 
 
-def _paired(
-    ours: Iterable[T],
-    theirs: Iterable[T],
-    our_key: Callable[[T], Hashable],
-    their_key: Callable[[T], Hashable],
-) -> dict[T, T]:
-    """Those with equal keys, in their order."""
-    waiting: dict[Hashable, list[T]] = {}
-    for one in theirs:
-        waiting.setdefault(their_key(one), []).append(one)
-    return {one: others.pop(0) for one in ours if (others := waiting.get(our_key(one)))}
+def _paired(ours: dict[T, tuple[Hashable, ...]], theirs: dict[T, tuple[Hashable, ...]]) -> dict[T, T]:
+    """Those with equal first keys, in their order; then, of the rest, those with equal second keys; and so on."""
+    pairs: dict[T, T] = {}
+    for rank in range(max(map(len, ours.values()), default=0)):
+        waiting: dict[Hashable, list[T]] = {}
+        for one in (one for one in theirs if one not in pairs.values()):
+            waiting.setdefault(theirs[one][rank], []).append(one)
+        for one, keys in ours.items():
+            if one not in pairs and (others := waiting.get(keys[rank])):
+                pairs[one] = others.pop(0)
+    return pairs
 
 
 def _follows_sizes(ours: BoundLaunch, theirs: BoundLaunch, pairs: dict[str, str]) -> bool:
@@ -115,24 +111,18 @@ def _share(new: BoundLaunch, name: str, old: BoundLaunch, other: str, resized: b
     old.buffers[other] = conversions.holding(source, theirs, count), image
 
 
+def _keys(argument: Argument) -> tuple[Hashable, ...]:
+    return (cltypes.kind(argument), argument.name), (cltypes.kind(argument), cltypes.element(argument))
+
+
 def _relaunch(new: Call, old: Call, resized: bool) -> None:
     """An integer may count what a work-item takes, so it is passed on only where that has not changed."""
     if resized and len(new.global_size) == len(old.global_size):
         old.global_size = new.global_size
         if any(whole % part for whole, part in zip(old.global_size, old.local_size or (), strict=False)):
             old.local_size = new.local_size
-    pairs: dict[Argument, Argument] = {}
-    keys: tuple[Callable[[Argument], Hashable], ...] = (
-        lambda argument: (cltypes.kind(argument), argument.name),
-        lambda argument: (cltypes.kind(argument), cltypes.element(argument)),
-    )
-    for key in keys:
-        left, right = (
-            [a for a in new.given if a not in pairs],
-            [a for a in old.given if a not in pairs.values()],
-        )
-        pairs |= _paired(left, right, key, key)
-    for argument, other in pairs.items():
+    ours, theirs = ({argument: _keys(argument) for argument in call.given} for call in (new, old))
+    for argument, other in _paired(ours, theirs).items():
         value, own = new.given[argument], old.given[other]
         if isinstance(value, Local) and isinstance(own, Local):
             old.given[other] = Local(max(value.size, own.size))

@@ -20,7 +20,7 @@ _SAMPLE_BYTES = 16 << 10
 
 
 class Numbers:
-    """Those of one scalar type among `rows` elements."""
+    """The numbers of one scalar type among `rows` elements."""
 
     def __init__(
         self, harness: Harness, element: Type, rows: int, scalar: Type, labels: dict[int, str]
@@ -65,18 +65,10 @@ class Numbers:
         for first in range(0, self.total, _SLICE):
             self._run("perturb", first, to, source, np.uint64(self._rows), *map(np.uint32, (seed, low_bits)))
 
-    def observe(
-        self,
-        changed: Buffer,
-        usual: Buffer,
-        evidence: Buffer,
-        *,
-        far: bool,
-        restart: bool,
-        floats: bool,
-    ) -> None:
+    def observe(self, now: Buffer, usual: Buffer, evidence: Buffer, *flags: bool) -> None:
+        """The flags say whether the change was large, the first of its type, and of floats."""
         for first in range(0, self.total, _SLICE):
-            self._run("observe", first, changed, usual, evidence, *map(np.uint32, (far, restart, floats)))
+            self._run("observe", first, now, usual, evidence, *map(np.uint32, flags))
 
     def disagreement(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-import msgspec
+from msgspec import structs
 
 from clwatch.config.cases import LaunchError, MisfitError
 from clwatch.protocol.errors import suggest
@@ -23,7 +23,7 @@ _REPEATS, _OTHERS_REPEATS = (8, 10e6), (32, 1e9)
 
 @dataclass
 class _Outcome:
-    """Of one attempt to compare two builds, by our name for each buffer."""
+    """The result of one attempt to compare two builds, by our name for each buffer."""
 
     agreeing: list[str] = field(default_factory=list)
     differences: dict[str, Difference] = field(default_factory=dict)
@@ -31,7 +31,7 @@ class _Outcome:
 
 
 class Output:
-    """The current build's, kept on the device while others use its buffers."""
+    """What the current build wrote, kept on the device while others use its buffers."""
 
     def __init__(self, launch: BoundLaunch, method: Method) -> None:
         self._launch = launch
@@ -155,9 +155,7 @@ class Output:
         self.repeatable = not varying
         for name, found in varying.items():
             if name in self._method.expect:
-                self._differences.setdefault(
-                    ("expected", name), msgspec.structs.replace(found, against="expected")
-                )
+                self._differences.setdefault(("expected", name), structs.replace(found, against="expected"))
         for against, (other, pairs) in self._others.items() if varying else ():
             other.restore()
             yield from other.run(other.title)
@@ -167,13 +165,11 @@ class Output:
             for name, found in varying.items():
                 if pairs.get(name) in theirs:
                     if known := self._differences.get((against, name)):
-                        self._differences[against, name] = msgspec.structs.replace(known, both_vary=True)
+                        self._differences[against, name] = structs.replace(known, both_vary=True)
                 elif against == "previous":
                     self.newly_unrepeatable = True
                 elif name in pairs:
-                    self._differences.setdefault(
-                        (against, name), msgspec.structs.replace(found, against=against)
-                    )
+                    self._differences.setdefault((against, name), structs.replace(found, against=against))
 
     def _varying(
         self, launch: BoundLaunch, names: list[str], most: int, nanoseconds: float

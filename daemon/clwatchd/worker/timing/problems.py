@@ -1,4 +1,4 @@
-"""Why a launch gave no time, and how long work reports back."""
+"""Why a launch gave no time, and the type of work that can be interrupted."""
 
 from collections.abc import Generator
 from typing import TypeVar
