@@ -130,9 +130,9 @@ def _work(
                     yield from measurement.run(contention, partial(findings.printed, case, printed), timed)
                 )
             )
-            for difference in timing.differences:
-                if difference.against == "expected":
-                    findings.error(case, difference)
+            for one in (one for one in timing.differences if one.against == "expected"):
+                what = f"{one.element} is {one.found}, not {one.wanted} ({one.count} of {one.total} values)"
+                findings.error(case, f"output differs from the expected: {what}")
         except LaunchError as error:
             findings.timings = before
             if isinstance(error, ImpossibleError) and (varied or case.listed):
