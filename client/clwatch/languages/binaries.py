@@ -39,11 +39,6 @@ class Binary(Record):
     target: str
 
 
-class _Elf(Record):
-    machine: int
-    sections: dict[str, memoryview]
-
-
 def identify(content: bytes) -> Binary:
     """Raises UsageError, whose message completes "FILE is ..."."""
     if content.startswith(ELF):
@@ -73,11 +68,10 @@ def cubin_capability(content: bytes) -> int:
 
 
 def _of_elf(content: bytes) -> Binary:
-    elf = _read(content)
-    sections = elf.sections
-    if elf.machine == EM_CUDA:
+    machine, sections = _read(content)
+    if machine == EM_CUDA:
         return Binary("a cubin", f"sm_{cubin_capability(content)}")
-    if elf.machine == EM_AMDGPU:
+    if machine == EM_AMDGPU:
         notes = bytes(sections.get(".note", b""))
         if not (chip := _AMD_CHIP.search(notes)):
             raise UsageError("an AMD code object that names no chip; clwatch reads version 4 and later")
@@ -114,8 +108,8 @@ def _intel(family: str) -> Binary:
     return Binary(f"an Intel binary of the {family} family", intel_chips.TARGETS[family])
 
 
-def _read(content: bytes) -> _Elf:
-    """Checks that all which the headers name is there, as a vendor's tools may list half a file."""
+def _read(content: bytes) -> tuple[int, dict[str, memoryview]]:
+    """The machine and the sections. All must be there, as a vendor's tools may list half a file."""
     header, section = _LAYOUTS.get(content[4:5], _LAYOUTS[b"\2"])
     machine, segments_at, table_at, _, segment_size, segments, size, count, names_index = header.unpack(
         _part(content, 0, header.size)
@@ -127,13 +121,10 @@ def _read(content: bytes) -> _Elf:
     is_whole = machine != EM_CUDA
     bodies = [_part(content, at, length * (is_whole and kind != _SHT_NOBITS)) for _, kind, at, length in rows]
     names = bodies[names_index] if names_index < count else memoryview(b"")
-    return _Elf(
-        machine,
-        {
-            bytes(names[name : name + _LONGEST_NAME]).partition(b"\0")[0].decode(errors="replace"): body
-            for (name, *_), body in zip(rows, bodies, strict=True)
-        },
-    )
+    return machine, {
+        bytes(names[name : name + _LONGEST_NAME]).partition(b"\0")[0].decode(errors="replace"): body
+        for (name, *_), body in zip(rows, bodies, strict=True)
+    }
 
 
 def _part(content: bytes, offset: int, size: int) -> memoryview:

@@ -9,7 +9,6 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from clwatch.languages import LANGUAGES
 from clwatch.protocol.errors import UnavailableError, UsageError, suggest
 from clwatch.protocol.record import Record, digest
 from clwatch.protocol.snapshot import LanguageName
@@ -68,11 +67,8 @@ class Catalog:
                 return found
         for backend in serving:
             # The embedded toolchain's only live device is the CPU.
-            if (
-                backend.embedded
-                and (backend.claims or name in ("devices", "cpu"))
-                and not embedded.installed()
-            ):
+            helps = backend.embedded and (backend.claims or name in ("devices", "cpu"))
+            if helps and not embedded.installed():
                 await self._fetch(name)
                 if found := await self._find(backend, name, again=False):
                     return found
@@ -147,9 +143,7 @@ class Catalog:
         if name in (*GROUPS, "cpu"):
             kind = {"devices": "", "gpu": "GPU ", "cpu": "CPU "}[name]
             remedy = _NO_GPU if name == "gpu" else f"install {backend.install}"
-            return UnavailableError(
-                f"no {LANGUAGES[backend.languages[0]].api} {kind}device was found{gaps}; {remedy}"
-            )
+            return UnavailableError(f"no {backend.api} {kind}device was found{gaps}; {remedy}")
         offers = await self._offers(backend, again=False)
         if not backend.claims:
             offers, _ = await self.everything()

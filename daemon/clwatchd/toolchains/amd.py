@@ -50,12 +50,13 @@ def _loads_on(written_for: str, device: Target) -> bool:
 
 
 BACKEND = Backend(
-    "amd",
-    "amd.compiler:AmdCompiler",
-    ("opencl", "clcpp", "amdgcn", "llvm", "binary"),
-    locate,
-    INSTALL,
-    _claims,
+    name="amd",
+    compiler="amd.compiler:AmdCompiler",
+    api="OpenCL",
+    outputs=("amdgcn", "llvm", "binary"),
+    locate=locate,
+    install=INSTALL,
+    claims=_claims,
     embedded=True,
     loads_on=_loads_on,
 )

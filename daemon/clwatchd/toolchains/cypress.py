@@ -12,10 +12,11 @@ def locate() -> list[Toolchain]:
 
 
 BACKEND = Backend(
-    "cypress",
-    "cypress:Evergreen",
-    ("opencl", "clcpp"),
-    locate,
-    libclc.INSTALL,
-    lambda name: name == "cypress",
+    name="cypress",
+    compiler="cypress:Evergreen",
+    api="OpenCL",
+    outputs=(),
+    locate=locate,
+    install=libclc.INSTALL,
+    claims=lambda name: name == "cypress",
 )

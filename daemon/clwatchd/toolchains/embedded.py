@@ -4,7 +4,6 @@ The folder counts as installed only once its marker is written, so an interrupte
 download leaves nothing that is mistaken for a toolchain.
 """
 
-import asyncio
 import fcntl
 import platform
 import shutil
@@ -53,6 +52,8 @@ def find_tool(name: str) -> Path | None:
 
 def install(progress: Callable[[str], None]) -> Path:
     """Fetches the toolchain unless it is there. Safe to call from several processes at once."""
+    import asyncio  # which every worker would pay for
+
     folder = prefix()
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)

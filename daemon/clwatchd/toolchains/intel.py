@@ -34,10 +34,11 @@ def libraries() -> list[str]:
 
 
 BACKEND = Backend(
-    "intel",
-    "intel.ocloc:Ocloc",
-    ("opencl", "clcpp", "binary"),
-    locate,
-    "Intel's ocloc (Debian 12: `apt-get install intel-opencl-icd`; elsewhere the package `intel-ocloc`)",
-    lambda name: name.startswith("intel-"),
+    name="intel",
+    compiler="intel.ocloc:Ocloc",
+    api="OpenCL",
+    outputs=("binary",),
+    locate=locate,
+    install="Intel's ocloc (Debian 12: `apt-get install intel-opencl-icd`; elsewhere the package `intel-ocloc`)",
+    claims=lambda name: name.startswith("intel-"),
 )

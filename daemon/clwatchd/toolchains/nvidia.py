@@ -49,12 +49,13 @@ def _roots() -> list[Path]:
 
 
 BACKEND = Backend(
-    "nvidia",
-    "nvidia.offline:OfflineNvidia",
-    ("opencl", "clcpp", "ptx", "binary"),
-    locate,
-    f"ptxas ({_WHERE}), and for OpenCL source {libclc.INSTALL}",
-    re.compile(r"sm_?\d+[a-z]?").fullmatch,
+    name="nvidia",
+    compiler="nvidia.offline:OfflineNvidia",
+    api="OpenCL",
+    outputs=("ptx", "binary"),
+    locate=locate,
+    install=f"ptxas ({_WHERE}), and for OpenCL source {libclc.INSTALL}",
+    claims=re.compile(r"sm_?\d+[a-z]?").fullmatch,
     # Any NVIDIA GPU tries PTX.
     loads_on=lambda written_for, device: written_for.startswith("sm_") and device.vendor == "nvidia",
 )

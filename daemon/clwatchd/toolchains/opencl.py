@@ -83,12 +83,12 @@ def _of_host(library: str) -> Toolchain:
     )
 
 
-_INSTALL = "your device's OpenCL driver; for the CPU, run `clwatchd toolchain install`"
 BACKEND = Backend(
-    "opencl",
-    "opencl:load",
-    ("opencl", "clcpp", "amdgcn", "ptx", "llvm", "binary"),
-    locate,
-    _INSTALL,
+    name="opencl",
+    compiler="opencl:load",
+    api="OpenCL",
+    outputs=("amdgcn", "ptx", "llvm", "binary"),
+    locate=locate,
+    install="your device's OpenCL driver; for the CPU, run `clwatchd toolchain install`",
     embedded=True,
 )

@@ -11,11 +11,12 @@ def locate() -> list[Toolchain]:
 
 
 BACKEND = Backend(
-    "spirv",
-    "spirv:Translator",
-    ("opencl", "clcpp", "binary"),
-    locate,
-    "the embedded toolchain: run `clwatchd toolchain install`",
-    lambda name: name in ("spirv", "spir-v"),
+    name="spirv",
+    compiler="spirv:Translator",
+    api="OpenCL",
+    outputs=("binary",),
+    locate=locate,
+    install="the embedded toolchain: run `clwatchd toolchain install`",
+    claims=lambda name: name in ("spirv", "spir-v"),
     embedded=True,
 )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
+from clwatch.languages import SOURCES
 from clwatch.protocol.record import Record
 from clwatch.protocol.snapshot import LanguageName
 from clwatch.protocol.target import Target
@@ -43,8 +44,10 @@ class Backend(Record):
     name: str
     compiler: str
     """`module:name` under `clwatchd.worker.backends`. A worker calls it with a toolchain and its scratch folder."""
-    languages: tuple[LanguageName, ...]
-    """A source language first."""
+    api: str
+    """It compiles the source languages that are written for this, such as OpenCL."""
+    outputs: tuple[LanguageName, ...]
+    """Those outputs of a compiler that it takes back."""
     locate: Callable[[], list[Toolchain]]
     """The host's toolchains first, then the embedded one."""
     install: str
@@ -55,3 +58,7 @@ class Backend(Record):
     """Whether fetching the embedded toolchain can give it more targets."""
     loads_on: Callable[[str, Target], bool] = lambda written_for, device: False
     """Whether a live device can load what was written for one of its offline targets."""
+
+    @property
+    def languages(self) -> tuple[LanguageName, ...]:
+        return (*(language.name for language in SOURCES if language.api == self.api), *self.outputs)

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from clwatch.languages import LANGUAGES
 from clwatch.languages.assembly import Origin
 from support.nvidia import needs_offline_nvidia
 from support.programs import DATA
@@ -90,7 +91,7 @@ def test_edited_assembly_shows_what_changed_from_the_original(user, tmp_path):
 @needs_offline_nvidia
 def test_ptx_needs_no_clang(tmp_path):
     """As on a machine with a GPU, whose driver made the PTX: only the comparison is lost."""
-    ptx = Origin("k.cl").comment("ptx") + (DATA / "h100" / "saxpy.ptx").read_bytes()
+    ptx = Origin("k.cl").comment(LANGUAGES["ptx"]) + (DATA / "h100" / "saxpy.ptx").read_bytes()
     write(tmp_path, {"k.cl": kernel(), "k.ptx": ptx})
     with User(tmp_path / "home", PATH=str(tmp_path)) as user:
         (result,) = user.json("build", "k.ptx", "-t", "sm_90", cwd=tmp_path)["results"]

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import clwatch
-from clwatch.languages import assembly, binaries
+from clwatch.languages import LANGUAGES, assembly, binaries
 from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
 from support.nvidia import needs_offline_nvidia
@@ -141,7 +141,7 @@ def test_an_origin_is_read_back_whatever_it_holds():
     for _ in range(200):
         name, value = ("".join(seeded.choices('ab é"{};/\\#\u2028', k=8)) + "x" for _ in range(2))
         origin = assembly.Origin(name, assembly.TargetTable(defines={"V": value}))
-        assert assembly.assembly(origin.comment("ptx") + b".target sm_90\n") == assembly.Assembly(
+        assert assembly.assembly(origin.comment(LANGUAGES["ptx"]) + b".target sm_90\n") == assembly.Assembly(
             "sm_90", origin
         )
     assert assembly.assembly(b"main:\n\tret\n" + b"\n" * 500_000) is None

@@ -37,7 +37,9 @@ def test_one_back_end_serves_each_target(target):
 
 def test_two_back_ends_share_a_target_by_language(monkeypatch):
     monkeypatch.setitem(
-        backends.BACKENDS, "other", replace(nvidia.BACKEND, name="other", languages=("llvm", "ptx"))
+        backends.BACKENDS,
+        "other",
+        replace(nvidia.BACKEND, name="other", api="Other", outputs=("llvm", "ptx")),
     )
     assert serving("sm_90", "opencl") == ["nvidia"]
     assert serving("sm_90", "ptx") == ["nvidia", "other"]

@@ -93,10 +93,8 @@ def with_temporaries(build: Build, folder: Path) -> Build:
         files["program.s"] = assembly.read_bytes()
         if unlisted := [name for name, kernel in kernels.items() if not kernel.listing]:
             text = files["program.s"].decode(errors="replace")
-            program, processor = (
-                amdgcn.functions(text),
-                text.partition("amdhsa--")[2].split('"')[0].split(":")[0],
-            )
+            program = amdgcn.functions(text)
+            processor = text.partition("amdhsa--")[2].split('"')[0].split(":")[0]
             for name in filter(program.__contains__, unlisted):
                 kernels[name] = Compiled(kernels[name].figures, amdgcn.listing(name, program, processor))
             if all(kernel.listing for kernel in kernels.values()):

@@ -7,7 +7,13 @@ from clwatch.protocol.record import digest
 from clwatch.protocol.report import Kernel
 from clwatchd.worker.analysis.listing import Listing
 from clwatchd.worker.analysis.vector_share import vectorization
-from clwatchd.worker.backends.interface import REGISTER_FIGURES, Build, Compiled, UnreadableError
+from clwatchd.worker.backends.interface import (
+    REGISTER_FIGURES,
+    Build,
+    Compiled,
+    UnreadableError,
+    with_figures,
+)
 from clwatchd.worker.backends.opencl.pocl import container
 from clwatchd.worker.backends.opencl.pocl.ir import Module
 from clwatchd.worker.backends.opencl.pocl.llvm import InvalidIrError, Llvm
@@ -66,13 +72,9 @@ def completed(build: Build, contents: container.Contents) -> Build:
     """With the figures that take the whole binary."""
     # The variables' first values are constants of every kernel, though in none of their objects.
     variables = contents.initializer and SharedObject(contents.initializer).sha256
-    kernels = {}
+    figures = {}
     for name, kernel in build.kernels.items():
         own = kernel.figures.code_sha256
-        figures = replace(
-            kernel.figures,
-            local_bytes=contents.local_bytes[name],
-            code_sha256=digest(own, variables) if own and variables else own,
-        )
-        kernels[name] = Compiled(figures, kernel.listing)
-    return replace(build, kernels=kernels)
+        code = digest(own, variables) if own and variables else own
+        figures[name] = Kernel(local_bytes=contents.local_bytes[name], code_sha256=code)
+    return with_figures(build, figures)
