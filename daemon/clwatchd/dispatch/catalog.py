@@ -174,12 +174,15 @@ class Catalog:
             stderr=subprocess.STDOUT,
         )
         assert process.stdout
+        said = ""
         try:
             async for line in process.stdout:
-                self.activity = line.decode(errors="replace").strip()
-                self._observer.announce()
+                # Its error is raised below, and would be shown twice.
+                if not (said := line.decode(errors="replace").strip()).startswith("clwatchd: "):
+                    self.activity = said
+                    self._observer.announce()
             if await process.wait():
-                raise UnavailableError(self.activity.removeprefix("clwatchd: "))
+                raise UnavailableError(said.removeprefix("clwatchd: "))
             self._located.clear()
         finally:
             if process.returncode is None:
