@@ -7,6 +7,7 @@ from clwatch.check.baseline import Key, SavedKernel
 from clwatch.check.budgets import too_slow
 from clwatch.check.scope import Scope
 from clwatch.check.verdicts import Findings, Level, Subject, excess, worse
+from clwatch.diff.outputs import difference_text
 from clwatch.diff.settings import differing, settings
 from clwatch.protocol.figures import FIGURES, GATED, figures, figures_before
 from clwatch.protocol.report import Base, Unmatched
@@ -143,7 +144,7 @@ def _since(one: Subject, its: Base, tolerance: float, findings: Findings) -> Non
             findings.add(one.verdict("failed", message, ref, "output", launch=launch))
         elif changed:
             level: Level = "unclear" if changed.both_vary else "failed"
-            message = times.difference_text(changed).replace("the previous build", ref)
+            message = difference_text(changed).replace("the previous build", ref)
             findings.add(one.verdict(level, message, ref, "output", launch=launch))
         elif "previous" in found.compared:
             findings.add(None)
@@ -180,7 +181,7 @@ def outputs(subjects: Sequence[Subject], findings: Findings) -> None:
     for one in subjects:
         for launch, found in one.kernel.timings.items():
             if wrong := found.wrong:
-                message = times.difference_text(wrong)
+                message = difference_text(wrong)
                 findings.add(one.verdict("failed", message, wrong.against, "output", launch=launch))
             elif any(against != "previous" for against in found.compared):
                 findings.add(None)

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from clwatch.diff.outputs import difference_text
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel
 from clwatch.protocol.timing import Timing
@@ -155,7 +156,7 @@ def ranked_name(key: TimingKey, launch: str) -> str:
 def _place(place: ranking.Place[TimingKey], launch: str) -> tuple[str, ...]:
     number = f"  {'=' * place.tied}{place.place}" if place.place else words.UNKNOWN
     wrong = place.timing.wrong
-    relative = f"{place.relative:.2f}x" if place.relative else times.difference_text(wrong) if wrong else ""
+    relative = f"{place.relative:.2f}x" if place.relative else difference_text(wrong) if wrong else ""
     return number, ranked_name(place.label, launch), times.time_text(place.timing), relative
 
 

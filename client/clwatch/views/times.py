@@ -1,8 +1,8 @@
 """Timings in words, the same in every view."""
 
-from clwatch.protocol.timing import Against, Difference, Timing
+from clwatch.diff.outputs import AGAINST, difference_text
+from clwatch.protocol.timing import Against, Timing
 
-_AGAINST = {"previous": "the previous build's", "reference": "the reference's", "expected": "the expected"}
 _FLAGS = {
     "no_change": "changes no buffer: did it return early?",
     "unrepeatable": "output varies from run to run",
@@ -65,13 +65,6 @@ def verdict_text(timing: Timing) -> str:
     return f"{ratio:.2f}x {timing.verdict} ({low:.2f} to {high:.2f})"
 
 
-def difference_text(found: Difference) -> str:
-    return (
-        f"output differs from {_AGAINST[found.against]}: {found.element} is {found.found}, "
-        f"not {found.wanted} ({found.count} of {found.total} values)"
-    )
-
-
 def remarks(timing: Timing) -> list[str]:
     """What the reader must know before trusting the time."""
     first = {found.against: difference_text(found) for found in reversed(timing.differences)}
@@ -82,7 +75,7 @@ def remarks(timing: Timing) -> list[str]:
         *reversed(first.values()),
         *(_FLAGS[flag] for flag in timing.flags),
         *(
-            f"{' and '.join(what)} not compared with {_AGAINST[against]}: {reason}"
+            f"{' and '.join(what)} not compared with {AGAINST[against]}: {reason}"
             for (against, reason), what in gaps.items()
         ),
         *timing.notes,

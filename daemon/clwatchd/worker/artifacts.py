@@ -23,7 +23,8 @@ from clwatchd.worker.analysis.findings import ConstantsOn, findings
 from clwatchd.worker.analysis.listing import Listing, SourceLine, instruction_lines, render
 from clwatchd.worker.analysis.summary import summarize
 from clwatchd.worker.backends import headers
-from clwatchd.worker.backends.interface import Build, Unit
+from clwatchd.worker.backends.interface import Build
+from clwatchd.worker.unit import Unit
 
 _ANALYSED_AT_ONCE = 250  # instructions, which take about a millisecond: less than a stage of their own
 

@@ -14,8 +14,9 @@ from clwatch.protocol import limits
 from clwatchd.jobs import BuildJob, Built, LastBuild
 from clwatchd.worker import artifacts
 from clwatchd.worker.backends.early.affected import narrowed
-from clwatchd.worker.backends.interface import Build, Compiled, Compiler, Unit
+from clwatchd.worker.backends.interface import Build, Compiled, Compiler
 from clwatchd.worker.staging import Stage, encoding_fault, prepared
+from clwatchd.worker.unit import Unit
 
 _MOST_BYTES = 4 * limits.MIB  # of source; looking through more would hold the build up by a second
 _EARLY = "EARLY: from a build of only the edited kernels. The final code follows, and may differ."

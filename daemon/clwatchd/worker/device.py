@@ -8,9 +8,8 @@ from clwatch.protocol.record import Record
 from clwatch.protocol.snapshot import LanguageName
 from clwatch.protocol.target import Target
 from clwatchd.worker.analysis.listing import Listing
+from clwatchd.worker.unit import Unit
 
-Unit = Any
-"""That of `backends.interface`, which cannot be imported here because back ends import this module."""
 Buffer = Any
 """The driver's handle of a buffer or an image."""
 Event = Any

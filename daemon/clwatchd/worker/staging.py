@@ -20,7 +20,7 @@ from clwatch.languages import LANGUAGES, includes, lexer
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.snapshot import is_waypoint
 from clwatchd.jobs import Recipe, Tree
-from clwatchd.worker.backends.interface import Unit
+from clwatchd.worker.unit import Unit
 
 _ROOT_LINK = ".root"
 # Absolute, so that `#include_next` knows the file came from no -I folder, and yet alike in every worker.

@@ -5,11 +5,11 @@ import re
 
 import pytest
 
+from clwatch.diff.outputs import difference_text
 from clwatch.protocol.report import Kernel
 from clwatch.protocol.timing import Difference, Timing
 from clwatch.results import Outcome
 from clwatch.views import summary
-from clwatch.views.times import difference_text
 from support.results import result
 from support.user import EXAMPLES, kernel, write
 

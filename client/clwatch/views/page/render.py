@@ -11,6 +11,7 @@ from functools import lru_cache
 import jinja2
 from markupsafe import Markup
 
+from clwatch.diff.outputs import difference_text
 from clwatch.protocol.analysis import Analysis
 from clwatch.protocol.figures import FIGURES, figures
 from clwatch.protocol.record import sha256
@@ -132,6 +133,7 @@ def _templates() -> jinja2.Environment:
     templates.globals.update(
         words=words,
         times=times,
+        difference_text=difference_text,
         charts=charts,
         figures=figures,
         FIGURES=FIGURES,

@@ -13,7 +13,8 @@ from clwatch.protocol.target import Target
 from clwatchd.toolchains.libclc import INSTALL
 from clwatchd.worker.analysis import llvm_ir
 from clwatchd.worker.backends import clang_options, tool
-from clwatchd.worker.backends.interface import Build, Compiled, Unit
+from clwatchd.worker.backends.interface import Build, Compiled
+from clwatchd.worker.unit import Unit
 
 NO_OVERLOAD_FITS = re.compile(
     r"error: (no matching function|too (few|many) arguments to func|passing '|call to ')"

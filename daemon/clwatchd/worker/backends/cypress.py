@@ -13,14 +13,8 @@ from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.analysis import r600
 from clwatchd.worker.analysis.listing import Listing
 from clwatchd.worker.backends import clang
-from clwatchd.worker.backends.interface import (
-    Build,
-    Compiled,
-    Compiler,
-    Unit,
-    beyond_local_memory,
-    file_identity,
-)
+from clwatchd.worker.backends.interface import Build, Compiled, Compiler, beyond_local_memory, file_identity
+from clwatchd.worker.unit import Unit
 
 _WAVE = 64
 _LOCAL_BYTES = 32 * 1024

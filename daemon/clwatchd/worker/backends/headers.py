@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from clwatch.languages import includes, lexer
-from clwatchd.worker.backends.interface import Unit
+from clwatchd.worker.unit import Unit
 
 
 class ComputedInclude(Exception):

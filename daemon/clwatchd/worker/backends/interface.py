@@ -7,36 +7,13 @@ from typing import Literal, Protocol
 
 from msgspec.structs import asdict, replace
 
-from clwatch.languages import LANGUAGES
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Diagnostic, Kernel
-from clwatch.protocol.snapshot import LanguageName
 from clwatch.protocol.target import Target
 from clwatchd.worker.analysis.listing import Listing
+from clwatchd.worker.unit import Unit
 
 REGISTER_FIGURES = ("vector_registers", "scalar_registers", "spill_bytes", "scratch_bytes")
-
-
-class Unit(Record):
-    """One program, ready to compile from the current folder."""
-
-    target: Target
-    language: LanguageName
-    source: str
-    """The main file's path in the project, for messages."""
-    text: bytes
-    """For source, the defines and the joined sources, with `#line` naming the user's files, as it does in
-    every header. For any other language, the file as it was saved, less a byte order mark."""
-    options: tuple[str, ...]
-    """The user's `clBuildProgram` options. Never -D, which is in `text`, nor -I. For C++, they name it."""
-    include_dirs: tuple[str, ...]
-    """For -I, in order. Relative, ASCII and free of spaces, whatever the user's folders are called."""
-    notes: dict[str, bytes] = {}
-    """Those of this program's earlier builds, if this compiler may not have them."""
-
-    @property
-    def is_source(self) -> bool:
-        return LANGUAGES[self.language].is_source
 
 
 class Compiled(Record):

@@ -14,14 +14,8 @@ from clwatchd.toolchains import embedded
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.analysis import spirv
 from clwatchd.worker.backends import clang, tool
-from clwatchd.worker.backends.interface import (
-    REGISTER_FIGURES,
-    Build,
-    Compiled,
-    Compiler,
-    Unit,
-    file_identity,
-)
+from clwatchd.worker.backends.interface import REGISTER_FIGURES, Build, Compiled, Compiler, file_identity
+from clwatchd.worker.unit import Unit
 
 _TOOLS = (f"clang{embedded.LLVM_SUFFIX}", f"llvm-spirv{embedded.LLVM_SUFFIX}", "spirv-val", "spirv-dis")
 _OPTIMISED = clang.Machine(

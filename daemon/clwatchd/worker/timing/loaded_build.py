@@ -16,12 +16,12 @@ from clwatch.protocol.launch import Value
 from clwatch.protocol.record import digest, sha256
 from clwatch.protocol.report import Kernel
 from clwatchd.jobs import Executable, RunJob
-from clwatchd.worker.backends.interface import Unit
 from clwatchd.worker.device import Module
 from clwatchd.worker.staging import Stage, prelude
 from clwatchd.worker.timing import layouts
 from clwatchd.worker.timing.contents import Files
 from clwatchd.worker.timing.harness import Harness
+from clwatchd.worker.unit import Unit
 
 
 class LoadedBuild:

@@ -8,12 +8,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from clwatch.config.cases import Case, LaunchError, MisfitError, cases
+from clwatch.diff.outputs import difference_text
 from clwatch.protocol.report import Diagnostic, Kernel
 from clwatch.protocol.target import Target
 from clwatch.protocol.timing import Timing
 from clwatchd.jobs import Measured, RunJob
 from clwatchd.worker.analysis.listing import SourceLine
-from clwatchd.worker.backends.interface import Compiler, Unit
+from clwatchd.worker.backends.interface import Compiler
 from clwatchd.worker.device import (
     RejectedError,
     device_of,
@@ -25,6 +26,7 @@ from clwatchd.worker.timing.loaded_build import LoadedBuild
 from clwatchd.worker.timing.measurement import Measurement
 from clwatchd.worker.timing.printed import Printed
 from clwatchd.worker.timing.problems import COMPILING, ImpossibleError, Interruptible
+from clwatchd.worker.unit import Unit
 
 _HEARTBEAT = 0.5  # seconds
 _OPENED: dict[Target, tuple[Harness, Contention]] = {}
@@ -125,14 +127,10 @@ def _work(
             measurement = Measurement(case, current, previous, reference if varied or case.listed else None)
             printed.take()
             timed = partial(findings.timed, case, device.specialises)
-            timed(
-                timing := (
-                    yield from measurement.run(contention, partial(findings.printed, case, printed), timed)
-                )
-            )
+            timing = yield from measurement.run(contention, partial(findings.printed, case, printed), timed)
+            timed(timing)
             for one in (one for one in timing.differences if one.against == "expected"):
-                what = f"{one.element} is {one.found}, not {one.wanted} ({one.count} of {one.total} values)"
-                findings.error(case, f"output differs from the expected: {what}")
+                findings.error(case, difference_text(one))
         except LaunchError as error:
             findings.timings = before
             if isinstance(error, ImpossibleError) and (varied or case.listed):

@@ -6,9 +6,9 @@ from clwatch.protocol.timing import Timing
 from clwatch.system import names
 from clwatchd.worker.analysis.listing import SourceLine, render
 from clwatchd.worker.analysis.vector_share import vectorization
-from clwatchd.worker.backends.interface import Unit
 from clwatchd.worker.device import Device
 from clwatchd.worker.timing.problems import Interruptible
+from clwatchd.worker.unit import Unit
 
 
 def listed(

@@ -5,7 +5,8 @@ from clwatch.protocol.analysis import FILE, Analysis
 from clwatch.protocol.report import Kernel
 from clwatch.protocol.target import Target
 from clwatchd.worker import artifacts
-from clwatchd.worker.backends.interface import Build, Compiled, Unit
+from clwatchd.worker.backends.interface import Build, Compiled
+from clwatchd.worker.unit import Unit
 from support.listings import listing
 from support.user import EXAMPLES
 

@@ -11,11 +11,12 @@ from clwatch.protocol.target import Target
 from clwatchd.jobs import Recipe, Tree
 from clwatchd.toolchains import nvidia as tools
 from clwatchd.worker.analysis.diagnostics import parse_log
-from clwatchd.worker.backends.interface import Build, Compiled, Unit
+from clwatchd.worker.backends.interface import Build, Compiled
 from clwatchd.worker.backends.nvidia import cubin, ptxas
 from clwatchd.worker.backends.opencl import nvidia
 from clwatchd.worker.backends.opencl.vendor import RefusedError
 from clwatchd.worker.staging import Stage
+from clwatchd.worker.unit import Unit
 from support.programs import DATA, HEADER, nested
 
 H100 = Target("h100", "gpu", "nvidia", "", "", "driver 580")

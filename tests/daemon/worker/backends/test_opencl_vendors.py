@@ -10,9 +10,10 @@ from clwatch.protocol.target import Target
 from clwatchd.toolchains import amd as offline_amd
 from clwatchd.toolchains import intel as offline_intel
 from clwatchd.toolchains.embedded import find_tool
-from clwatchd.worker.backends.interface import Build, Compiled, Unit
+from clwatchd.worker.backends.interface import Build, Compiled
 from clwatchd.worker.backends.opencl import amd, intel
 from clwatchd.worker.backends.opencl.vendor import RefusedError
+from clwatchd.worker.unit import Unit
 from support.programs import SOURCES
 from support.worker import Worker
 

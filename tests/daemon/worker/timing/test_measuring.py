@@ -61,7 +61,8 @@ def test_occupancy_is_that_of_the_launch(device):
         device.time(built, f"{launch}args = {{ y = {{ count = 1024 }}, t = {{ count = {count} }} }}")
         for count in (256, 10_000)
     )
-    assert small.steps[0].occupancy == built.kernels["k"].occupancy
+    assumed = built.kernels["k"].occupancy
+    assert small.steps[0].occupancy == (assumed and replace(assumed, assumed=()))
     if usual := small.steps[0].occupancy:  # a CPU has none
         found = large.steps[0].occupancy
         assert found.waves < usual.waves and found.limited_by == ("local_bytes",)

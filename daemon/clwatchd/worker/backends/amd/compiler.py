@@ -19,7 +19,8 @@ from clwatchd.worker.backends.amd.isolation import isolated
 from clwatchd.worker.backends.amd.library import Libraries
 from clwatchd.worker.backends.amd.options import Options, translate
 from clwatchd.worker.backends.amd.steps import Refused, Steps
-from clwatchd.worker.backends.interface import Build, Unit, UnreadableError, file_identity
+from clwatchd.worker.backends.interface import Build, UnreadableError, file_identity
+from clwatchd.worker.unit import Unit
 
 _SAMPLE = b"""kernel void k(global float *x) {
     for (size_t i = get_global_id(0); i < 1000; i += get_global_size(0))

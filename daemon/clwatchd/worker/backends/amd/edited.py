@@ -13,7 +13,8 @@ from clwatchd.worker.backends.amd.elf import CodeObject
 from clwatchd.worker.backends.amd.figures import figures
 from clwatchd.worker.backends.amd.library import Libraries
 from clwatchd.worker.backends.amd.steps import Refused, Steps
-from clwatchd.worker.backends.interface import Build, Compiled, Unit, with_figures
+from clwatchd.worker.backends.interface import Build, Compiled, with_figures
+from clwatchd.worker.unit import Unit
 
 _ASSEMBLY_TARGET = re.compile(rb'\.amdgcn_target[ \t]+"amdgcn-amd-amdhsa--([\w:+-]+)"')
 _IR_TARGET = re.compile(rb'"target-cpu"="(\w+)"')

@@ -9,7 +9,7 @@ from clwatchd.worker.backends.amd import ir
 from clwatchd.worker.backends.amd.chips import Chip
 from clwatchd.worker.backends.amd.comgr import Action, Comgr
 from clwatchd.worker.backends.amd.options import Options
-from clwatchd.worker.backends.interface import Unit
+from clwatchd.worker.unit import Unit
 
 _INPUT = ".clwatch"  # no #include of the user's can mean this file
 _QUIET = ("-Qunused-arguments", "-fno-color-diagnostics")

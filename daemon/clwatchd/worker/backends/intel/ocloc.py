@@ -17,11 +17,11 @@ from clwatchd.worker.backends.intel import binary
 from clwatchd.worker.backends.interface import (
     Build,
     Compiler,
-    Unit,
     UnreadableError,
     beyond_local_memory,
     file_identity,
 )
+from clwatchd.worker.unit import Unit
 
 _OPTIONS = ("-gline-tables-only", "-cl-kernel-arg-info")
 _FAMILY = re.compile(r"gen\d.*|xe.*")  # stands for several chips, and gives an archive of binaries

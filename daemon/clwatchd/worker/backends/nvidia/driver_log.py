@@ -10,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-from clwatchd.worker.backends.interface import Unit
+from clwatchd.worker.unit import Unit
 
 _PLACE = re.compile(r"(?m)^(In file included from )?(<kernel>|\S[^\n]*?):(\d{1,9})(?=:\d+: [a-z ]+: |:$)")
 _DIRECTIVE = re.compile(rb'[ \t]*#[ \t]*line[ \t]+(\d{1,9})(?:[ \t]+"((?:[^"\\]|\\.)*)")?')

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from clwatch.protocol.report import Kernel
 from clwatchd.worker.analysis.listing import Instruction, Listing, Place
 from clwatchd.worker.analysis.ptx import Module
-from clwatchd.worker.backends.interface import Build, Unit, UnreadableError, with_figures
+from clwatchd.worker.backends.interface import Build, UnreadableError, with_figures
 from clwatchd.worker.backends.nvidia import cubin, nvdisasm, ptxas
+from clwatchd.worker.unit import Unit
 
 _TO_ASCII = bytes(range(128)) + b"?" * 128
 

@@ -14,8 +14,9 @@ from clwatchd.toolchains import libclc, nvidia
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.analysis.ptx import Module
 from clwatchd.worker.backends import clang, tool
-from clwatchd.worker.backends.interface import Build, Unit, UnreadableError, file_identity
+from clwatchd.worker.backends.interface import Build, UnreadableError, file_identity
 from clwatchd.worker.backends.nvidia import cubin, images, lowering, ptxas, supplied
+from clwatchd.worker.unit import Unit
 
 _TRIPLE = ("-target", "nvptx64-unknown-nvidiacl")
 # What NVIDIA's compiler defines, and the keyword that it takes.

@@ -18,9 +18,10 @@ from clwatchd.worker.analysis import amdgcn
 from clwatchd.worker.backends import tool
 from clwatchd.worker.backends.amd import code_object
 from clwatchd.worker.backends.amd.elf import CodeObject
-from clwatchd.worker.backends.interface import Build, Compiled, Unit, UnreadableError, file_identity
+from clwatchd.worker.backends.interface import Build, Compiled, UnreadableError, file_identity
 from clwatchd.worker.backends.opencl.driver import Driver
 from clwatchd.worker.backends.opencl.vendor import RefusedError, Vendor, with_kernels
+from clwatchd.worker.unit import Unit
 
 _NO_SOURCE = dict.fromkeys(
     ("il", "assembly"), "a code object holds none; only a build from OpenCL source does"

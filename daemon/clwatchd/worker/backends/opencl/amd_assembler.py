@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from clwatchd.toolchains import amd
 from clwatchd.worker.backends.amd.compiler import AmdCompiler
-from clwatchd.worker.backends.interface import Build, Unit
+from clwatchd.worker.backends.interface import Build
+from clwatchd.worker.unit import Unit
 
 
 def build(unit: Unit, scratch: Path) -> Build:

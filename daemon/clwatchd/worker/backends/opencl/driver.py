@@ -15,9 +15,10 @@ from clwatch.protocol.report import Kernel
 from clwatch.protocol.target import Target
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.backends import crashes
-from clwatchd.worker.backends.interface import Build, Compiled, Unit, file_identity
+from clwatchd.worker.backends.interface import Build, Compiled, file_identity
 from clwatchd.worker.backends.opencl import devices, icd, queries
 from clwatchd.worker.backends.opencl.vendor import RefusedError, vendor_of
+from clwatchd.worker.unit import Unit
 
 _SOURCE_FAULTS = (
     cl.status_code.BUILD_PROGRAM_FAILURE,

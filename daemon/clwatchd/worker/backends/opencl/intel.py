@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from clwatchd.toolchains import intel
 from clwatchd.toolchains.embedded import find_tool
 from clwatchd.worker.backends.intel import binary
-from clwatchd.worker.backends.interface import Build, Unit, UnreadableError, file_identity
+from clwatchd.worker.backends.interface import Build, UnreadableError, file_identity
 from clwatchd.worker.backends.opencl.vendor import RefusedError, Vendor, with_kernels
+from clwatchd.worker.unit import Unit
 
 
 def identity() -> str:

@@ -10,9 +10,10 @@ from clwatch.protocol.record import digest
 from clwatch.protocol.report import Kernel
 from clwatchd.toolchains import nvidia
 from clwatchd.worker.analysis import ptx as ptx_text
-from clwatchd.worker.backends.interface import Build, Unit, file_identity, with_figures
+from clwatchd.worker.backends.interface import Build, file_identity, with_figures
 from clwatchd.worker.backends.nvidia import cubin, driver_log, lowering, ptxas
 from clwatchd.worker.backends.opencl.vendor import RefusedError, Vendor
+from clwatchd.worker.unit import Unit
 
 _REPORT = re.compile(r"(?m)^ptxas .*\n?")
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from clwatch.languages import cltypes
 from clwatch.protocol.target import Target
-from clwatchd.worker.backends.interface import Unit
 from clwatchd.worker.device import NUMBERS_PER_ITEM, Spacing
+from clwatchd.worker.unit import Unit
 
 _NAMES = {np.dtype(code): name for name, code in cltypes.SCALARS.items()}
 _SAME_TYPE = """

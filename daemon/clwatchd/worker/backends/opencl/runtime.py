@@ -16,12 +16,12 @@ from clwatch.languages.binaries import POCL
 from clwatch.protocol.snapshot import LanguageName
 from clwatch.protocol.target import Target
 from clwatchd.worker.analysis.listing import Listing
-from clwatchd.worker.backends.interface import Unit
 from clwatchd.worker.backends.opencl import devices, own_sources
 from clwatchd.worker.backends.opencl.driver import Driver
 from clwatchd.worker.backends.opencl.pocl.driver import Pocl
 from clwatchd.worker.backends.opencl.pocl.launched import launched_listing
 from clwatchd.worker.device import Device, Local, RejectedError, Sampler, Size, Spacing
+from clwatchd.worker.unit import Unit
 
 _REFUSALS = (
     cl.status_code.INVALID_WORK_GROUP_SIZE,

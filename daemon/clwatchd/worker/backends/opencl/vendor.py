@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from clwatch.protocol.record import Record
-from clwatchd.worker.backends.interface import Build, Compiled, Unit, overlaid
+from clwatchd.worker.backends.interface import Build, Compiled, overlaid
+from clwatchd.worker.unit import Unit
 
 # By library name, because a driver's environment must be set before it can be asked for its name.
 _MODULES = {"libnvidia-opencl": "nvidia", "libamdocl": "amd", "libigdrcl": "intel"}

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from clwatch.languages.lexer import spliced, without_comments
 from clwatchd.worker.backends.headers import ComputedInclude, texts
-from clwatchd.worker.backends.interface import Unit
+from clwatchd.worker.unit import Unit
 
 _GUARD = b"_OPENCL_H_"
 _DECLARATION = re.compile(rb"[\w *]*__ovld[\w *]*?(\w+) ?\([^()]*\);\s*")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from clwatch.protocol.errors import ClwatchError
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.backends import crashes
-from clwatchd.worker.backends.interface import Build, Compiled, Unit, UnreadableError
+from clwatchd.worker.backends.interface import Build, Compiled, UnreadableError
 from clwatchd.worker.backends.opencl.driver import Driver
 from clwatchd.worker.backends.opencl.pocl import container, edited, listings, remarks
 from clwatchd.worker.backends.opencl.pocl.cache import Cache
@@ -22,6 +22,7 @@ from clwatchd.worker.backends.opencl.pocl.kernels import Kernels
 from clwatchd.worker.backends.opencl.pocl.llvm import InvalidIrError, Llvm
 from clwatchd.worker.backends.opencl.pocl.stages import refuse_undefined, stages
 from clwatchd.worker.backends.opencl.vendor import RefusedError
+from clwatchd.worker.unit import Unit
 
 _TESTED = ("7.1", "3.1+debian")
 """The driver versions whose cache we know well enough to put IR and objects into it."""

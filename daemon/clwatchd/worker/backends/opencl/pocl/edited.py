@@ -4,10 +4,11 @@ import re
 
 from clwatch.protocol.report import Kernel
 from clwatchd.worker.analysis import llvm_ir
-from clwatchd.worker.backends.interface import Build, Unit, with_figures
+from clwatchd.worker.backends.interface import Build, with_figures
 from clwatchd.worker.backends.opencl.pocl.ir import Module
 from clwatchd.worker.backends.opencl.pocl.llvm import InvalidIrError, Llvm
 from clwatchd.worker.backends.opencl.vendor import RefusedError
+from clwatchd.worker.unit import Unit
 
 _ATTACHMENTS = re.compile(r" #\d+|, ![\w.]+ !\d+|\s*;.*")
 _DEBUG_VERSION = b'!"Debug Info Version"'

@@ -19,12 +19,13 @@ from clwatchd.worker.analysis import native
 from clwatchd.worker.analysis.diagnostics import no_code
 from clwatchd.worker.analysis.listing import Listing
 from clwatchd.worker.analysis.vector_share import Vectorization, vectorization
-from clwatchd.worker.backends.interface import Unit, UnreadableError
+from clwatchd.worker.backends.interface import UnreadableError
 from clwatchd.worker.backends.opencl.pocl import cache, remarks
 from clwatchd.worker.backends.opencl.pocl.ir import Module, Part
 from clwatchd.worker.backends.opencl.pocl.llvm import Llvm
 from clwatchd.worker.backends.opencl.pocl.shared_object import Disassembly, SharedObject
 from clwatchd.worker.backends.opencl.vendor import RefusedError
+from clwatchd.worker.unit import Unit
 
 _REMEMBERED_BYTES = 64 << 20
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from clwatch.protocol.record import Record
 from clwatchd.worker.analysis.listing import Listing
-from clwatchd.worker.backends.interface import Unit, UnreadableError
+from clwatchd.worker.backends.interface import UnreadableError
 from clwatchd.worker.backends.opencl.pocl import container
 from clwatchd.worker.backends.opencl.pocl.driver import Pocl
 from clwatchd.worker.backends.opencl.pocl.ir import Module, Place
@@ -13,6 +13,7 @@ from clwatchd.worker.backends.opencl.pocl.kernels import borrowed, own_objects
 from clwatchd.worker.backends.opencl.pocl.listings import INEXACT
 from clwatchd.worker.backends.opencl.pocl.shared_object import SharedObject
 from clwatchd.worker.backends.opencl.pocl.stages import with_places
+from clwatchd.worker.unit import Unit
 
 _SMALL_GRID = 65535  # PoCL's CPU devices have a further version for launches narrower than this
 

@@ -8,13 +8,14 @@ import pyopencl as cl
 from msgspec.structs import asdict, replace
 
 from clwatchd.worker.analysis.listing import Instruction, Listing
-from clwatchd.worker.backends.interface import Build, Compiled, Unit
+from clwatchd.worker.backends.interface import Build, Compiled
 from clwatchd.worker.backends.opencl.pocl import cache, container
 from clwatchd.worker.backends.opencl.pocl.ir import Module, Place
 from clwatchd.worker.backends.opencl.pocl.kernels import Code, Kernels, Lines, NoCodeError
 from clwatchd.worker.backends.opencl.pocl.listings import GENERIC, INEXACT, NO_REGISTERS, completed
 from clwatchd.worker.backends.opencl.pocl.llvm import Llvm
 from clwatchd.worker.backends.opencl.vendor import RefusedError
+from clwatchd.worker.unit import Unit
 
 _VERDICTS_SHOWN = 12
 _FIRST_PAUSE = 0.1  # seconds of work that are worth a stage of their own
