@@ -60,7 +60,7 @@ class Catalog:
 
     async def resolve(self, name: str, languages: tuple[LanguageName, ...]) -> list[Offer]:
         """Raises UsageError for a name that is no target, and UnavailableError for one that cannot be had."""
-        name = name.strip().lower()
+        name = backends.canonical(name)
         serving = backends.serving(name, languages)
         for again, backend in product((False, True), serving):
             if found := await self._find(backend, name, again):
@@ -144,6 +144,8 @@ class Catalog:
             kind = {"devices": "", "gpu": "GPU ", "cpu": "CPU "}[name]
             remedy = _NO_GPU if name == "gpu" else f"install {backend.install}"
             return UnavailableError(f"no {backend.api} {kind}device was found{gaps}; {remedy}")
+        if needed := backends.needs(name):
+            return UnavailableError(f"the target {name} needs {needed}{gaps}")
         offers = await self._offers(backend, again=False)
         if not backend.claims:
             offers, _ = await self.everything()

@@ -13,6 +13,19 @@ BACKENDS = {one.BACKEND.name: one.BACKEND for one in (opencl, amd, nvidia, intel
 LIVE = [backend for backend in BACKENDS.values() if not backend.claims]
 
 
+def canonical(target: str) -> str:
+    """The name under which a target is looked up, however the user spelled it."""
+    name = target.strip().lower()
+    for backend in BACKENDS.values():
+        name = backend.canonical(name)
+    return name
+
+
+def needs(target: str) -> str | None:
+    """The toolchain that a real chip needs."""
+    return next(filter(None, (backend.needs(target) for backend in BACKENDS.values())), None)
+
+
 def serving(target: str, languages: Collection[LanguageName]) -> list[Backend]:
     """Those that may have this target and take all these languages, the preferred one first."""
     family = [backend for backend in BACKENDS.values() if backend.claims and backend.claims(target)] or LIVE
