@@ -21,6 +21,10 @@ class Data(Table):
     type: str | None = None
     """Of the elements, where it is not to be the signature's."""
     null: bool = False
+    byte_count: Whole | str | None = None
+    buffer: str | None = None
+    """One of the program's `buffers`, of which this is a part or an image."""
+    byte_offset: Whole | str | None = None
 
     random: tuple[Amount, Amount] | None = None
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
@@ -29,6 +33,10 @@ class Data(Table):
     """The first value and the step; `true` is 0 and 1."""
     values: tuple[Amount, ...] | None = None
     file: str | None = None
+    raw: bool = False
+    """Whether the file's bytes are taken as they are, whatever numbers it says that they hold."""
+    hex: str | None = None
+    """The bytes of an argument by value."""
     fields: "dict[str, Value] | None" = None
 
     size: Size | None = None
@@ -48,7 +56,9 @@ class Step(Table, kw_only=True):
     kernel: str
     global_size: Size = field(name="global")
     local: Size | None = None
+    offset: Size | None = None
     args: dict[str, Value] = {}
+    """By name, or by position from 0."""
 
 
 class Tolerance(Table):
@@ -62,6 +72,8 @@ class Method(Table, kw_only=True):
     """What launches and pipelines have in common."""
 
     name: Annotated[str, Meta(min_length=1)] = "default"
+    defines: dict[str, bool | Amount] = {}
+    """It applies only to the variants that have these values."""
     constants: dict[str, Amount] = {}
     prepare: tuple[Step, ...] = ()
     """Untimed, and run once."""
@@ -82,12 +94,13 @@ class Launch(Method, kw_only=True):
     global_size: Size = field(name="global")
     local: Annotated[tuple[Whole | str | Size, ...], Meta(min_length=1)] | None = None
     """One size, or a list of sizes to rank."""
+    offset: Size | None = None
     args: dict[str, Value] = {}
 
     @property
     def steps(self) -> tuple[Step, ...]:
         """Without a local size, since there may be several."""
-        return (Step(kernel=self.kernel, global_size=self.global_size, args=self.args),)
+        return (Step(kernel=self.kernel, global_size=self.global_size, offset=self.offset, args=self.args),)
 
 
 class Pipeline(Method, kw_only=True):

@@ -25,12 +25,19 @@ class TargetTable(Table):
 
 class ProgramTable(Runs):
     sources: tuple[str, ...] = ()
+    link: tuple[str, ...] = ()
+    """In place of `sources`: files that are compiled one by one, and then linked."""
     targets: tuple[str, ...] | None = None
     options: str = ""
     include: tuple[str, ...] = ()
     defines: Defines = {}
     where: tuple[str, ...] = ()
     target: dict[str, TargetTable] = {}
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Of the program that this table makes. Empty if its name is a path or a glob."""
+        return self.sources or self.link
 
 
 class Timeouts(Table):
@@ -56,7 +63,7 @@ class Config(TargetTable, dict=True):
         """Each program table's place and name, under the path that it names, or under "*" for a glob."""
         index: dict[str, list[tuple[int, str]]] = {}
         for place, (name, table) in enumerate(self.programs.items()):
-            path = name if table.sources else "*" if is_glob(name) else posixpath.normpath(name)
+            path = name if table.files else "*" if is_glob(name) else posixpath.normpath(name)
             index.setdefault(path, []).append((place, name))
         return index
 
