@@ -89,7 +89,7 @@ class User:
     """Shares only the embedded toolchain with the real user."""
 
     def __init__(self, home, **environment):
-        self.home = home
+        self.home, self.bin = home, BIN
         self.own = {
             f"XDG_{kind}": str(home / kind.lower()) for kind in ("RUNTIME_DIR", "STATE_HOME", "CONFIG_HOME")
         }
@@ -112,7 +112,7 @@ class User:
     def run(self, *words, code=0, cwd=None, program="clwatch", timeout=DEADLINE, **options):
         """`code` is the exit code to expect, or None for any."""
         done = subprocess.run(
-            [BIN / program, *map(str, words)],
+            [self.bin / program, *map(str, words)],
             cwd=cwd,
             env=self.environment,
             capture_output=True,
@@ -129,7 +129,7 @@ class User:
 
     def start(self, *words, cwd=None, program="clwatch", prefix=()):
         log = self.home / f"{program}-{time.monotonic_ns()}.log"
-        words = [*prefix, BIN / program, *map(str, words)]
+        words = [*prefix, self.bin / program, *map(str, words)]
         self._started.append(Process(words, log, cwd=cwd, env=self.environment))
         return self._started[-1]
 
