@@ -4,7 +4,8 @@ from clwatch.protocol.version import RELEASE as __version__
 
 TYPE_CHECKING = False  # importing `typing` would come before a command can catch Ctrl-C
 if TYPE_CHECKING:
-    from clwatch.api import build, watch
+    from clwatch.api import build, capture, watch
+    from clwatch.capturing.summary import Capture
     from clwatch.protocol.errors import ClwatchError, UnavailableError, UsageError
     from clwatch.protocol.report import Diagnostic, Kernel, Report
     from clwatch.protocol.snapshot import Problem
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from clwatch.results import Outcome, Result
 
 __all__ = [
+    "Capture",
     "ClwatchError",
     "Diagnostic",
     "Kernel",
@@ -24,9 +26,10 @@ __all__ = [
     "UsageError",
     "__version__",
     "build",
+    "capture",
     "watch",
 ]
-_HOMES = ("protocol.errors", "protocol.report", "protocol.snapshot", "results", "api")
+_HOMES = ("protocol.errors", "protocol.report", "protocol.snapshot", "results", "api", "capturing.summary")
 
 
 def __getattr__(name: str) -> object:

@@ -1,9 +1,9 @@
-"""`clwatch.build()` and `clwatch.watch()` (docs/python.md)."""
+"""`clwatch.build()`, `clwatch.watch()` and `clwatch.capture()` (docs/python.md)."""
 
 import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import msgspec
 
@@ -17,7 +17,11 @@ from clwatch.results import Health, Outcome
 from clwatch.system import names
 from clwatch.tally import Tally, narrowed
 
+if TYPE_CHECKING:
+    from clwatch.capturing.summary import Capture
+
 PathLike = str | os.PathLike[str]
+CAPTURE_FOLDER = Path("clwatch-capture")
 
 
 class Choices(TypedDict, total=False):
@@ -91,6 +95,36 @@ def watch(
             elif isinstance(event, Outcome) and (event.results or event.problems):
                 yield narrowed(event, request.kernels)
     raise _error(tally.outcome().problems)
+
+
+def capture(
+    command: Sequence[PathLike],
+    *,
+    folder: PathLike = CAPTURE_FOLDER,
+    kernels: Sequence[str] = (),
+    launches: Sequence[int] = (),
+    shapes: int = 3,
+    max_mib: int = 1024,
+    targets: Sequence[str] = (),
+    run: bool = True,
+    out: PathLike | None = None,
+) -> "Capture":
+    """Runs a program, and writes its kernels and their data to `folder` as a project.
+
+    UsageError or UnavailableError is raised only if the program was not run.
+    Results are mirrored if `out` names a folder.
+    """
+    from clwatch.capturing import session
+    from clwatch.capturing.selection import Selection
+
+    make_request(targets=targets)
+    return session.capture(
+        _listed(command),
+        Path(folder),
+        Selection(tuple(_listed(kernels)), tuple(launches), shapes, max_mib),
+        lambda root, run: build(root, targets=targets, run=run, out=out),
+        run=run,
+    )
 
 
 def make_request(**choices: Unpack[Choices]) -> Request:

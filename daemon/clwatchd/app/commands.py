@@ -68,6 +68,13 @@ def _parser() -> argparse.ArgumentParser:
     toolchain = command("toolchain", "fetch the embedded toolchain (PoCL, comgr, LLVM)", "toolchain install")
     toolchain.add_argument("action", choices=("install",))
     toolchain.set_defaults(run=_install)
+
+    recorder = commands.add_parser(
+        "recorder", description="set up the recorder for `clwatch capture`, which runs this"
+    )
+    recorder.add_argument("sources", type=Path)
+    recorder.add_argument("scratch", type=Path)
+    recorder.set_defaults(run=_recorder)
     return parser
 
 
@@ -147,6 +154,15 @@ def _revoke(arguments: argparse.Namespace) -> None:
     interrupts.unwind()
     left = Keys(read_daemon_config(arguments.config).state).revoke(arguments.name)
     print(f"revoked {arguments.name}" + (f"; their sources and history stay in {left}" if left else ""))
+
+
+def _recorder(arguments: argparse.Namespace) -> None:
+    from clwatchd.toolchains.recorder_variables import variables
+
+    interrupts.unwind()
+    print(
+        json.dumps(variables(arguments.sources, arguments.scratch, lambda line: print(line, file=sys.stderr)))
+    )
 
 
 def _install(arguments: argparse.Namespace) -> None:
