@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from clwatch.protocol.errors import suggest
+from clwatch.protocol.report import Kernel
 from clwatch.protocol.snapshot import Problem
 from clwatch.results import Event, Health, Outcome, Removed, Result, ResultKey, in_order
 
@@ -34,13 +35,19 @@ class Tally:
         return narrowed(Outcome(results, tuple(problems)), self._kernels)
 
 
+def is_named(name: str, kernel: Kernel, names: tuple[str, ...]) -> bool:
+    """A pipeline's time and output are with its last kernel, which so counts for all of its steps."""
+    steps = (step.kernel for timing in kernel.timings.values() for step in timing.steps)
+    return name in names or any(step in names for step in steps)
+
+
 def narrowed(outcome: Outcome, kernels: tuple[str, ...]) -> Outcome:
     """As `--kernel` shows it. The mirror always has every kernel, or the others' listings would go stale."""
     if not kernels:
         return outcome
     results = []
     for result in outcome:
-        chosen = {name: kernel for name, kernel in result.kernels.items() if name in kernels}
+        chosen = {name: kernel for name, kernel in result.kernels.items() if is_named(name, kernel, kernels)}
         if chosen or not result.ok:
             results.append(replace(result, report=replace(result.report, kernels=chosen)))
     return Outcome(tuple(results), outcome.problems)

@@ -8,8 +8,8 @@ from clwatch.check.verdicts import CheckVerdict, Findings, Subject, excess, time
 from clwatch.config.merge import matches
 from clwatch.protocol.budget import SELECTORS, Budget
 from clwatch.protocol.errors import suggest
-from clwatch.protocol.figures import figures
-from clwatch.views import times
+from clwatch.protocol.figures import figures, is_launched
+from clwatch.views import times, words
 
 _SELECTS: dict[str, tuple[Callable[[Subject, str], bool], Callable[[Subject], str]]] = {
     "program": (lambda one, glob: matches(one.report.program, glob), lambda one: one.report.program),
@@ -46,15 +46,24 @@ def _check(budget: Budget, name: str, scope: Scope, findings: Findings) -> list[
                 return [(f"no {key} that was built matches{hint}", excused)]
     gaps = []
     for figure, limit in budget.limits().items():
-        before = findings.compared
+        before = findings.compared, len(findings.verdicts)
         for one in subjects:
             if figure == "time":
                 _check_times(one, budget.launch, limit, name, findings)
             elif (found := figures(one.kernel).get(figure)) is not None:
                 message = worse(figure, found, limit, "the budget's")
                 broken = one.verdict("failed", message, name, figure, (found, limit))
-                findings.add(broken if excess(figure, found, limit) > 0 else None)
-        if findings.compared == before:
+                if excess(figure, found, limit) > 0:
+                    findings.add(broken)
+                elif figure == "occupancy" and is_launched(one.kernel) and words.is_assumed(one.kernel):
+                    doubt = (
+                        "; ".join(words.occupancy_remarks(one.kernel))
+                        or "its launch does not give every size"
+                    )
+                    findings.skip(one, f"the occupancy: {doubt}", name, figure)
+                else:
+                    findings.add(None)
+        if (findings.compared, len(findings.verdicts)) == before:
             targets = ", ".join(dict.fromkeys(one.report.target for one in subjects)) or "anything"
             if figure == "time":
                 reason = f"no launch that it matches was timed on {targets}"

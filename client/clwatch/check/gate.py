@@ -35,7 +35,10 @@ class Gate:
         """A baseline file that is about to be replaced is not compared with."""
         findings = Findings()
         for root, scope in self._scopes(outcome).items():
-            budgets.check(config_of(root).budget, scope, str(root / CONFIG_NAME), findings)
+            config = config_of(root)
+            budgets.check(config.budget, scope, str(root / CONFIG_NAME), findings)
+            for message in scope.stray_launches(config):
+                findings.remark("misconfigured", message, str(root / CONFIG_NAME))
             regressions.outputs(scope.subjects, findings)
             file = self._file or root / baseline.NAME
             if self._request.baseline:
@@ -51,7 +54,8 @@ class Gate:
             file = self._file or root / baseline.NAME
             new = [baseline.of(one, scope) for one in scope.subjects]
             keeps = partial(_stays, scope, {"", *(kernel.device for kernel in new)})
-            counts[file] = baseline.save(file, new, keeps, timed=self._request.run)
+            if new or file.exists():
+                counts[file] = baseline.save(file, new, keeps, timed=self._request.run)
         return counts
 
     def _scopes(self, outcome: Outcome) -> dict[Path, Scope]:
@@ -62,6 +66,8 @@ class Gate:
             raise UsageError(
                 f"--baseline-file is for one project, and these are {', '.join(map(str, roots))}"
             )
+        # A project whose programs are all gone has no result, but its budgets and baseline still hold.
+        roots |= dict.fromkeys(self._asked if outcome.ok and not self._file else ())
         nested = {root: replace(rooted(self._request, root), paths=(".",)) for root in roots}
         return {
             root: Scope(root, self._asked.get(root, whole), outcome, self._hosts, self._build)

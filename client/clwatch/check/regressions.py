@@ -16,13 +16,14 @@ from clwatch.views import times
 # Times that were taken on different days drift apart by more than two that are taken in turns:
 # this many times the device's margin, which makes 5% on a GPU and 15% on a CPU.
 _DRIFT = 5
+_USELESS = 10  # an interval whose ends are this many times apart says nothing
 
 
 def against_file(
     saved: Mapping[Key, SavedKernel], scope: Scope, file: str, tolerance: float, findings: Findings
 ) -> None:
     built = {(now := baseline.of(one, scope)).key: (one, now) for one in scope.subjects}
-    if built.keys().isdisjoint(saved):
+    if built.keys().isdisjoint(saved) and (built or not scope.request.kernels):
         message = "it has none of these kernels for these targets; run with --save"
         findings.remark("misconfigured", message, file)
         return
@@ -165,11 +166,13 @@ def _time_since(one: Subject, launch: str, ref: str, tolerance: float, findings:
         )
         findings.skip(one, ": ".join((f"{ref} was not timed", *reasons)), ref, "time", launch)
         return
-    least = found.ratio_interval[0] if found.ratio_interval else 1
+    least, most = found.ratio_interval or (1, 1)
     message = f"{times.time_text(found)} against {ref}: {times.verdict_text(found)}"
     amounts = (found.median_ns, found.previous_ns)
     if found.verdict == "slower" and least > 1 + tolerance:
         findings.add(one.verdict("failed", message, ref, "time", amounts, launch))
+    elif found.verdict == "unclear" and most > least * _USELESS:
+        findings.skip(one, f"{message}; raise `budget_ms`", ref, "time", launch)
     elif found.verdict == "unclear":
         findings.add(one.verdict("unclear", message, ref, "time", amounts, launch))
     else:

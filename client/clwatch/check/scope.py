@@ -16,9 +16,9 @@ from clwatch.config.variants import variants
 from clwatch.past import HostTargets
 from clwatch.protocol import settings
 from clwatch.protocol.budget import Budget
-from clwatch.protocol.errors import UsageError
+from clwatch.protocol.errors import UsageError, suggest
 from clwatch.protocol.report import Slot
-from clwatch.protocol.settings import Request
+from clwatch.protocol.settings import Config, Request
 from clwatch.protocol.snapshot import Snapshot
 from clwatch.protocol.target import GROUPS
 from clwatch.results import Outcome
@@ -115,6 +115,17 @@ class Scope:
                 if is_named and (everything or program in others or self.lacks_kernel(kernel)):
                     return True
         return False
+
+    def stray_launches(self, config: Config) -> Iterator[str]:
+        """Those of kernels that no build has. An offline target runs nothing, so nothing else would tell."""
+        built: dict[str, set[str]] = {}
+        for report in () if self.request.kernels or self.failed else self.reports:
+            built.setdefault(report.program, set()).update(report.kernels)
+        for program, kernels in built.items():
+            entries = merge.runs_for(merge.program_tables(config, program)).entries()
+            for name in dict.fromkeys(step.kernel for entry in entries for step in entry.steps):
+                if name not in kernels and (hint := suggest(name, kernels)):
+                    yield f"a launch of {program} names the kernel {name}, which it lacks{hint}"
 
     def lacks_kernel(self, name: str) -> bool:
         return bool(self.request.kernels) and name not in self.request.kernels

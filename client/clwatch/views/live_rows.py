@@ -7,6 +7,7 @@ from clwatch.protocol.record import Record
 from clwatch.protocol.report import Kernel
 from clwatch.protocol.timing import Timing
 from clwatch.results import Result, ResultKey, in_order
+from clwatch.tally import is_named
 from clwatch.views import summary, times, words
 from clwatch.views.board import Board, Tracked
 
@@ -89,8 +90,8 @@ class BoardRows:
     def _names(self, entries: list[Tracked]) -> list[str]:
         altered: dict[str, int] = {}
         for entry in entries:
-            for name in entry.result.kernels:
-                if not self._kernels or name in self._kernels:
+            for name, kernel in entry.result.kernels.items():
+                if not self._kernels or is_named(name, kernel, self._kernels):
                     altered[name] = max(altered.get(name, 0), entry.altered[name])
         return sorted(altered, key=lambda name: -altered[name])
 

@@ -207,3 +207,49 @@ def test_a_look_on_the_side_leaves_the_next_verdict_as_it_would_be(user, tmp_pat
     timing = built["kernels"]["a"]["timings"]["default"]
     assert timing["previous_ns"] and timing["verdict"] != "same" and "kernels/a.diff" in built["files"]
     assert built["base"]["revision"] == user.json("history")["rows"][0]["revision"]
+
+
+def test_a_pipeline_is_checked_for_any_of_its_kernels(user, tmp_path):
+    config = """targets = ["cpu"]
+[programs."a.cl"]
+buffers = { s.count = 64, m.count = 64, r.count = 64 }
+[[programs."a.cl".pipeline]]
+budget_ms = 1
+steps = [{ kernel = "a", global = [64], args = { y = "m", x = "s" } },
+         { kernel = "b", global = [64], args = { y = "r", x = "m" } }]
+"""
+    last = DOUBLES.replace("void a", "void b")
+    commit_all(write(tmp_path, {"a.cl": DOUBLES + last, "clwatch.toml": config}))
+    write(tmp_path, {"a.cl": DOUBLES.replace("2 *", "3 *") + last})
+    assert "output differs" in user.run(*GIT, "--kernel", "a", code=1).stdout
+
+
+@pytest.mark.parametrize("words", [("check",), GIT])
+def test_a_project_that_has_lost_all_its_programs_is_not_passed_over(user, tmp_path, words):
+    write(tmp_path, {"a.cl": kernel(), "clwatch.toml": AMD, "sub/a.cl": kernel(), "sub/clwatch.toml": AMD})
+    user.run("check", "--save")
+    commit_all(tmp_path)
+    (tmp_path / "a.cl").unlink()
+    user.run(*words, code=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "local", "code", "said"),
+    [
+        ("k", "s = { count = 4, type = 'float' }", 0, "1 compared"),
+        ("k", "s.count = 1024", 1, "not checked"),
+        ("k", "s = { count = 'NOPE', type = 'float' }", 1, "not checked"),
+        ("kk", "s.count = 4", 2, "did you mean 'k'"),
+    ],
+)
+def test_an_occupancy_that_its_launch_leaves_in_doubt_meets_no_budget(
+    user, tmp_path, name, local, code, said
+):
+    source = (
+        "typedef struct { float v[8]; } S; kernel void k(global float *x, local S *s) { x[0] = s[1].v[0]; }"
+    )
+    launches = (
+        f'programs."k.cl".launch = [{{ kernel = "{name}", global = [64], local = [64], args.{local} }}]'
+    )
+    write(tmp_path, {"k.cl": source, "clwatch.toml": f"{AMD}budget = [{{ occupancy = 2 }}]\n{launches}"})
+    assert said in user.run("check", "--strict", code=code).stdout
