@@ -22,6 +22,10 @@ class Recipe(Record):
     include_dirs: tuple[str, ...]
     open_ended: bool = False
     """Whether a computed `#include` may name any file of the project."""
+    linked: bool = False
+    """Whether each of the sources is compiled alone."""
+    must_load: bool = False
+    """Whether it is a binary that is to be a program on this target, and not only to be read."""
 
 
 class Tree(Record):

@@ -105,8 +105,16 @@ def number(amount: Amount, names: Names, what: str) -> int | float:
 
 
 def positive(amount: Amount, names: Names, what: str) -> int:
+    return _whole(amount, names, 1, f"{what} must be a positive whole number", what)
+
+
+def natural(amount: Amount, names: Names, what: str) -> int:
+    return _whole(amount, names, 0, f"{what} must be a whole number from 0 on", what)
+
+
+def _whole(amount: Amount, names: Names, least: int, rule: str, what: str) -> int:
     value = number(amount, names, what)
-    if not 1 <= value < 2**63 or value != int(value):
+    if not least <= value < 2**63 or value != int(value):
         origin = f" (from {amount!r})" if isinstance(amount, str) else ""
-        raise MisfitError(f"{what} must be a positive whole number, not {value}{origin}")
+        raise MisfitError(f"{rule}, not {value}{origin}")
     return int(value)

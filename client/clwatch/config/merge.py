@@ -39,7 +39,7 @@ def program_tables(config: Config, program: str) -> list[ProgramTable]:
     )
     tables = ((name, config.programs[name]) for name in names)
     return [
-        table for name, table in tables if name == program or (not table.sources and matches(program, name))
+        table for name, table in tables if name == program or (not table.files and matches(program, name))
     ]
 
 
@@ -68,7 +68,7 @@ def flags_for(
         if labels is not None:  # the defines come after all options, so -U must not wait for the compiler
             defines = {name: values for name, values in defines.items() if f"-U{name}" not in plain}
         for name, value in (*own_defines, *layer.defines.items()):
-            values = tuple(map(_spelling, value if isinstance(value, tuple) else (value,)))
+            values = tuple(map(spelling, value if isinstance(value, tuple) else (value,)))
             defines[name] = values if labels is not None else defines.get(name, ()) + values
             if isinstance(value, tuple):
                 varied[name] = None
@@ -152,5 +152,5 @@ def _tidied(folder: str) -> str:
     return "/" * folder.startswith("/") + "/".join(steps) or "."
 
 
-def _spelling(value: Value) -> str:
+def spelling(value: Value) -> str:
     return str(int(value)) if isinstance(value, bool) else str(value)

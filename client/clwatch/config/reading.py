@@ -17,6 +17,9 @@ def read_config(content: bytes, file: str) -> Config:
     for key, name in target_tables(config):
         if hint := _misnamed(name.lower()):
             raise UsageError(f"{file}: {key}: matches no target{hint}")
+    for name, program in config.programs.items():
+        if program.sources and program.link:
+            raise UsageError(f"{file}: {key_path('programs', name)}: give `sources` or `link`, not both")
     for key, table in flag_tables(config):
         try:
             check_flags(table)

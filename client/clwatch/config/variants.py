@@ -4,9 +4,10 @@ import itertools
 import math
 
 from clwatch.config.expressions import evaluate
-from clwatch.config.merge import Flags
+from clwatch.config.merge import Flags, spelling
 from clwatch.protocol import limits
 from clwatch.protocol.errors import UsageError
+from clwatch.protocol.launch import Runs
 from clwatch.protocol.settings import CONFIG_NAME
 
 
@@ -25,3 +26,10 @@ def variants(program: str, flags: Flags) -> list[dict[str, str]]:
     if not allowed:
         raise UsageError(f"{CONFIG_NAME}: no variant of {program} satisfies {' and '.join(flags.where)}")
     return allowed
+
+
+def launches_of(runs: Runs, defines: dict[str, str]) -> Runs:
+    """Those that apply to the variant with these defines."""
+    return runs.keeping(
+        lambda entry: all(defines.get(name) == spelling(value) for name, value in entry.defines.items())
+    )

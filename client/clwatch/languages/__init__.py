@@ -16,6 +16,7 @@ LANGUAGES = {one.name: one for one in (*SOURCES, *EDITABLE, Language("binary", "
 SOURCE_SUFFIXES = {ending: one for one in SOURCES for ending in one.suffixes}
 EDITABLE_SUFFIXES = {ending: one for one in EDITABLE for ending in one.suffixes}
 HEADER_SUFFIXES = {ending for one in SOURCES for ending in one.header_suffixes}
+COMPILED_SUFFIXES = (".bin", ".co", ".hsaco", ".cubin", ".spv")
 _CODE_SUFFIXES = {*SOURCE_SUFFIXES, *EDITABLE_SUFFIXES, *HEADER_SUFFIXES}
 
 

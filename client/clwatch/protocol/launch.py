@@ -1,6 +1,6 @@
 """The keys of a `[programs.NAME]` table that say how to run its kernels (docs/launches.md)."""
 
-from fnmatch import fnmatchcase
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
@@ -124,20 +124,10 @@ class Runs(Table):
         """Whether there is anything to run."""
         return bool(self.launch or self.pipeline)
 
-    def argument(self, step: Step, name: str) -> Value | None:
-        """The step's own value, else the program's of that name, else that of the last glob that matches."""
-        for args in (step.args, self.args):
-            if name in args:
-                return args[name]
-        return next((value for glob, value in reversed(self.args.items()) if fnmatchcase(name, glob)), None)
-
     def data_files(self) -> set[str]:
         """The files that running needs, as written: relative to the project."""
-        files: set[str] = set()
-        values: list[Value] = [*self.buffers.values(), *self.args.values()]
-        for entry in self.entries():
-            files.update(entry.expect.values())
-            values += (value for step in (*entry.prepare, *entry.steps) for value in step.args.values())
+        files = {file for entry in self.entries() for file in entry.expect.values()}
+        values: list[Value] = [*self.buffers.values(), *self._values()]
         while values:
             if isinstance(value := values.pop(), Data):
                 files.update(() if value.file is None else [value.file])
@@ -146,11 +136,21 @@ class Runs(Table):
 
     def only(self, kernels: tuple[str, ...]) -> "Runs":
         """What is left to run under `--kernel`."""
-        launches = tuple(launch for launch in self.launch if launch.kernel in kernels)
-        pipelines = tuple(
-            line for line in self.pipeline if any(step.kernel in kernels for step in line.steps)
-        )
-        return Runs(launches, pipelines, self.constants, self.buffers, self.args)
+        return self.keeping(lambda entry: any(step.kernel in kernels for step in entry.steps))
+
+    def keeping(self, is_kept: Callable[[Launch | Pipeline], bool]) -> "Runs":
+        """The buffers that only the others need go with them, so that their data is not loaded."""
+        if all(map(is_kept, self.entries())):
+            return self
+        launches, pipelines = tuple(filter(is_kept, self.launch)), tuple(filter(is_kept, self.pipeline))
+        values = Runs(launches, pipelines, args=self.args)._values()
+        used = {value.buffer if isinstance(value, Data) else value for value in values}
+        buffers = {name: data for name, data in self.buffers.items() if name in used}
+        return Runs(launches, pipelines, self.constants, buffers, self.args)
+
+    def _values(self) -> list[Value]:
+        steps = (step for entry in self.entries() for step in (*entry.prepare, *entry.steps))
+        return [*self.args.values(), *(value for step in steps for value in step.args.values())]
 
     def entries(self) -> tuple[Launch | Pipeline, ...]:
         return (*self.launch, *self.pipeline)

@@ -39,6 +39,8 @@ class Program(Record):
     target: str | None = None
     """The target that assembly or IL is written for."""
     original: "Original | None" = None
+    linked: bool = False
+    """Whether each of the sources is compiled alone."""
 
 
 class Original(Record):

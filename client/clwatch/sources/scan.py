@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clwatch.config import merge
-from clwatch.languages import EDITABLE_SUFFIXES, HEADER_SUFFIXES, source_language, suffix
+from clwatch.languages import COMPILED_SUFFIXES, EDITABLE_SUFFIXES, HEADER_SUFFIXES, source_language, suffix
 from clwatch.languages.assembly import ORIGIN_MARK
 from clwatch.languages.includes import PROBE
 from clwatch.protocol import settings
@@ -24,9 +24,9 @@ class Scan:
         self._root, self._request, self._config = root, request, config
         self._files, self._reach = files, reach
         self._joined = {
-            name: tuple(map(posixpath.normpath, table.sources))
+            name: tuple(map(posixpath.normpath, table.files))
             for name, table in config.programs.items()
-            if table.sources
+            if table.files
         }
         self._programs: dict[str, Program] = {}
         self._computed = ComputedIncludes(reach, config.exclude)
@@ -40,7 +40,11 @@ class Scan:
                 self._add(name, self._source(name, request))
         parts = {source for sources in self._joined.values() for source in sources}
         for name in self._selected():
-            if name not in parts:
+            if name not in parts and suffix(name) in COMPILED_SUFFIXES:
+                self._refuse(
+                    name, "it is compiled already; give it to `clwatch inspect`, or name it in `sources`"
+                )
+            elif name not in parts:
                 is_assembly = suffix(name) in EDITABLE_SUFFIXES
                 self._add(name, self._assembly(name) if is_assembly else self._source(name, request))
         self._computed.follow()
@@ -80,10 +84,19 @@ class Scan:
 
     def _source(self, name: str, request: Request) -> Program | None:
         reach, sources = self._reach, self._joined.get(name, (name,))
+        is_linked = name in self._joined and bool(self._config.programs[name].link)
+        key = f"programs.{name}.{'link' if is_linked else 'sources'}"
         if absent := next((source for source in sources if not reach.look(source)), None):
             if name in self._joined:
-                self._refuse(CONFIG_NAME, f"programs.{name}.sources: there is no file {absent}")
+                self._refuse(CONFIG_NAME, f"{key}: there is no file {absent}")
             return None
+        if compiled := next((source for source in sources if suffix(source) in COMPILED_SUFFIXES), None):
+            if len(sources) > 1:
+                self._refuse(
+                    CONFIG_NAME, f"{key}: {compiled} is compiled already, so it must be the only file"
+                )
+                return None
+            return Program("binary", (reach.use(compiled),), (reach.name(compiled),))
         flags = merge.flags_for(self._config, request, merge.program_tables(self._config, name), None)
         folders = merge.search_path(sources, flags)
         reads = reach.closure(sources, folders)
@@ -92,7 +105,8 @@ class Scan:
         if open_ended := open_ended or any(PROBE in define for define in defines):
             self._computed.add(reads.values(), folders, defines)
         language = source_language(sources[-1]).name
-        return Program(language, tuple(map(reach.use, sources)), tuple(reads), open_ended)
+        names = tuple(map(reach.use, sources))
+        return Program(language, names, tuple(reads), open_ended, linked=is_linked and len(names) > 1)
 
     def _assembly(self, name: str) -> Program | None:
         about = self._reach.found(name).assembly

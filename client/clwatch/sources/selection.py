@@ -11,8 +11,6 @@ from clwatch.protocol.errors import UsageError, suggest
 from clwatch.protocol.settings import Request
 from clwatch.sources.project import Project, project_root
 
-_COMPILED = (".bin", ".co", ".hsaco", ".cubin", ".spv")
-
 
 def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
     """The project that a file or folder is in, and its path there."""
@@ -46,8 +44,6 @@ def select(paths: Iterable[str | os.PathLike[str]], request: Request) -> dict[Pa
         root, path = locate(given)
         if suffix(path) in HEADER_SUFFIXES and os.path.isfile(given):
             raise UsageError(f"{given} is a header; name a file that includes it, or its folder")
-        if suffix(path) in _COMPILED and os.path.isfile(given):
-            raise UsageError(f"{given} is compiled already; give it to `clwatch inspect`")
         within.setdefault(root, {})[path] = None
     asked = {root / path for root, paths in within.items() for path in paths}
     within |= {root: {".": None} for root in within if not asked.isdisjoint(root.parents)}

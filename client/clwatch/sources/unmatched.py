@@ -51,15 +51,28 @@ def _unmatched(config: Config, request: Request, files: Files, programs: Collect
         ):
             for folder in (folder for folder in folders if not files.stamp(f"{folder or '.'}/./")):
                 yield f"{key_path(key, field)}: there is no folder {folder}"
+    yield from _launches_of_no_variant(config, request, programs)
     if "." not in request.paths:  # the other programs were not looked for
         return
-    sources = [source for table in config.programs.values() for source in table.sources]
+    sources = [source for table in config.programs.values() for source in table.files]
     for glob in config.only:
         if not any(merge.matches(name, glob) for name in (*programs, *sources)):
             yield f"only: {glob} matches no program{suggest(glob, programs)}"
     for glob, table in config.programs.items():
-        if not table.sources and not any(name == glob or merge.matches(name, glob) for name in programs):
+        if not table.files and not any(name == glob or merge.matches(name, glob) for name in programs):
             yield f"{key_path('programs', glob)}: matches no program{suggest(glob, programs)}"
+
+
+def _launches_of_no_variant(config: Config, request: Request, programs: Collection[str]) -> Iterator[str]:
+    if not any(entry.defines for table in config.programs.values() for entry in table.entries()):
+        return
+    for program in programs:
+        tables = merge.program_tables(config, program)
+        taken = merge.flags_for(config, request, tables, None).defines
+        wanted = (one for table in tables for entry in table.entries() for one in entry.defines.items())
+        for name, value in dict.fromkeys((name, merge.spelling(value)) for name, value in wanted):
+            if value not in taken.get(name, ()):
+                yield f"a launch of {program} is for {name} = {value}, which no variant has"
 
 
 def _misspelt(name: str, asked: set[str]) -> str | None:

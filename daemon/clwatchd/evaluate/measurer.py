@@ -239,7 +239,11 @@ def _order(
 
     original = others.previous if others.previous and _is_source(others.previous) else None
     current = executable(job, original if original and not _is_source(job) else job)
-    previous, reference = if_intact(others.previous), if_intact(others.reference)
+    has_shared_launch = any(not entry.defines for entry in job.runs.entries())
+    previous, reference = (
+        if_intact(others.previous),
+        if_intact(others.reference if has_shared_launch else None),
+    )
     own = build_job(job.inputs, blobs, worker)
     order = RunJob(own.recipe, own.tree, job.runs, job.data, current, previous, reference, others.is_variant)
     return order, contents

@@ -11,6 +11,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from clwatch.config import signatures
 from clwatch.config.cases import Case, MisfitError, Names, cases, names_of, positive, shape
 from clwatch.languages import LANGUAGES, cltypes
 from clwatch.protocol import analysis
@@ -96,11 +97,16 @@ def _launched(kernel: Kernel, use: _Use, launches: Runs) -> _Launched | None:
         local = None  # a mistake, such as a list of sizes without its inner brackets
     names = {**_axes("local", local), **use.names}
     names = {**_axes("global", _size(step.global_size, names)), **names}
-    sizes = [
-        _local_bytes(kernel, argument, launches.argument(step, argument.name), names)
-        for argument in kernel.arguments or ()
-        if argument.address_space == "local"
-    ]
+    try:
+        sizes = [
+            _local_bytes(kernel, argument, value, names)
+            for argument, _, value in signatures.matched(launches, step, kernel.arguments)
+            if argument.address_space == "local"
+        ]
+    except MisfitError:  # which running it will report
+        sizes = [None] * (
+            kernel.arguments is None or any(a.address_space == "local" for a in kernel.arguments)
+        )
     known = sum(filter(None, sizes))
     found = occupancy(kernel.processor or "", kernel, math.prod(local) if local else None, known)
     if not (found and found.work_group):
@@ -108,7 +114,7 @@ def _launched(kernel: Kernel, use: _Use, launches: Runs) -> _Launched | None:
     if local and required and local != required:
         reason = f"local is {shape(local)}, but the kernel requires {shape(required)}"
         found = Occupancy(0, found.max_waves, found.work_group, ("work_group",), reason, ())
-    elif None in sizes or kernel.arguments is None:
+    elif None in sizes or (kernel.arguments is None and not step.args):
         found = replace(found, assumed=(*(found.assumed or ()), "local_arguments"))
     return _Launched(use.case, replace(found, launch=use.case.label), known)
 
@@ -125,6 +131,8 @@ def _axes(name: str, size: tuple[int, ...] | None) -> dict[str, int]:
 
 
 def _local_bytes(kernel: Kernel, argument: Argument, value: object, names: Names) -> int | None:
+    if isinstance(value, Data) and value.byte_count is not None:
+        return size[0] if (size := _size([value.byte_count], names)) else None
     if not isinstance(value, Data) or value.count is None:
         return None
     element = cltypes.builtin_bytes(value.type or cltypes.element(argument))

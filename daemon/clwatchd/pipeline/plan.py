@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from clwatch.config import merge
-from clwatch.config.variants import variants
+from clwatch.config.variants import launches_of, variants
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.launch import Runs
 from clwatch.protocol.record import Record
@@ -75,7 +75,7 @@ def _edited(snapshot: Snapshot, name: str, original: Original, offer: Offer, may
     if launches := merge.runs_for(merge.program_tables(snapshot.config, name)):
         model = _launched(model, launches, snapshot, may_run)
     language = snapshot.programs[name].language
-    recipe = replace(model.inputs.recipe, language=language, sources=(name,), open_ended=False)
+    recipe = replace(model.inputs.recipe, language=language, sources=(name,), open_ended=False, linked=False)
     work = replace(model, inputs=Inputs(recipe, snapshot.root, {name: snapshot.files[name]}))
     return Job(Slot.of(name, offer.name, {}), {}, work, Baseline(original.name, model))
 
@@ -88,16 +88,18 @@ def _variant_jobs(snapshot: Snapshot, name: str, offer: Offer, may_run: bool) ->
     folders = merge.search_path(program.sources, flags)
     files = snapshot.files if program.open_ended else {path: snapshot.files[path] for path in program.reads}
     recipe = Recipe(target, program.language, program.sources, {}, flags.options, folders, program.open_ended)
-    work = Workload(offer.toolchain, Inputs(recipe, snapshot.root, files))
-    work = _launched(work, merge.runs_for(tables), snapshot, may_run)
+    must_load = program.language == "binary" and not snapshot.request.binaries
+    recipe, launches = replace(recipe, linked=program.linked, must_load=must_load), merge.runs_for(tables)
     for defines in variants(name, flags):
-        own = replace(work, inputs=replace(work.inputs, recipe=replace(recipe, defines=defines)))
+        work = Workload(offer.toolchain, Inputs(replace(recipe, defines=defines), snapshot.root, files))
+        own = _launched(work, launches, snapshot, may_run)
         variant = {define: defines[define] for define in flags.varied}
         yield Job(Slot.of(name, offer.name, variant), variant, own, is_aside=snapshot.request.aside)
 
 
 def _launched(work: Workload, launches: Runs, snapshot: Snapshot, may_run: bool) -> Workload:
     request, runs = snapshot.request, Runs()
+    launches = launches_of(launches, work.inputs.recipe.defines)
     if may_run and request.run and work.inputs.recipe.target.live:
         runs = launches.only(request.kernels) if request.kernels else launches
     data = {path: snapshot.data[path] for path in runs.data_files() if path in snapshot.data}

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from clwatch.languages import LANGUAGES
+from clwatch.languages import LANGUAGES, binaries
 from clwatch.languages.includes import PROBE
 from clwatch.languages.lexer import spliced
 from clwatch.protocol import limits
+from clwatch.protocol.errors import UsageError
 from clwatchd.jobs import BuildJob, Built, LastBuild
 from clwatchd.worker import artifacts
 from clwatchd.worker.backends.early.affected import narrowed
@@ -27,7 +28,7 @@ _PTX_HEADER = b"// PARTIAL: only the kernels that the edit affects. The whole pr
 def build(compiler: Compiler, stage: Stage, job: BuildJob) -> Iterator[Built]:
     notes = {key: note for key, note in job.notes.items() if note is not None}
     unit = replace(stage.enter(job.recipe, job.tree), notes=notes)
-    if fault := encoding_fault(unit.text):  # of assembly or IR: OpenCL source has an #error in its place
+    if fault := _fault(unit):
         refusal = Build("error", f"{unit.source}:1: error: {fault}\n")
         yield from artifacts.stages(unit, refusal, stage.source_line)
         return
@@ -39,7 +40,7 @@ def build(compiler: Compiler, stage: Stage, job: BuildJob) -> Iterator[Built]:
         return replace(built, notes=news)
 
     early = None
-    for quick in _early_builds(compiler, stage, job, unit, job.last) if job.last else ():
+    for quick in _early_builds(compiler, stage, job, unit, job.last) if job.last and not unit.linked else ():
         early = next(artifacts.stages(unit, quick, stage.source_line))
         yield noted(early, quick)
 
@@ -49,15 +50,41 @@ def build(compiler: Compiler, stage: Stage, job: BuildJob) -> Iterator[Built]:
 
         reads = Reads(stage.copy)
     for whole in compiler.build(unit):
-        for built in artifacts.stages(unit, whole, stage.source_line):
+        told = _as_program(unit, whole) if job.recipe.must_load else whole
+        for built in artifacts.stages(unit, told, stage.source_line):
             if built.status == "partial" and early:
                 built = _keeping(early, built)
             elif reads and built.status != "partial" and (opened := reads.finish()) is not None:
                 read = tuple(name for name in job.tree.files if str(stage.path(name)) in opened)
                 # After an error or a `__has_include`, a file that was not there may matter too.
-                probes = (PROBE in spliced(text) for text in (unit.text, *map(stage.content, read)))
+                probes = (
+                    PROBE in spliced(text) for text in (unit.text, *unit.linked, *map(stage.content, read))
+                )
                 built = replace(built, read=read) if built.status == "ok" and not any(probes) else built
             yield noted(built, whole)
+
+
+def _fault(unit: Unit) -> str | None:
+    if unit.linked and not unit.target.live:
+        return (
+            f"the offline target {unit.target.name} cannot link files that are compiled one by one; "
+            "build for a device, or join them with `sources` in place of `link`"
+        )
+    return encoding_fault(unit.text)  # of assembly or IR: OpenCL source has an #error in its place
+
+
+def _as_program(unit: Unit, build: Build) -> Build:
+    """A back end may list a binary that its device cannot load, or refuse one in words of its own."""
+    is_unloaded = build.status == "ok" and unit.target.live and "program.bin" not in build.files
+    if build.status != "error" and not is_unloaded:
+        return build
+    try:
+        found = binaries.identify(unit.text)
+        what = f"{found.kind}, for {found.target}"
+    except UsageError:
+        what = "in no format that clwatch knows"
+    reason = build.log or build.missing.get("binary", "")
+    return Build("error", f"error: {unit.target.name} does not take {unit.source}, which is {what}\n{reason}")
 
 
 def _early_builds(

@@ -22,7 +22,7 @@ NUMBERS_PER_ITEM = 64
 
 
 class RejectedError(Exception):
-    """The driver does not take an image, an argument or a launch. The device is still usable."""
+    """The driver does not take an image, a region, an argument or a launch. The device is still usable."""
 
 
 class Limits(Record):
@@ -80,7 +80,9 @@ class Device(Protocol):
 
     def allocate(self, size: int) -> Buffer: ...
     def region(self, buffer: Buffer, offset: int, size: int) -> Buffer: ...
-    def image(self, kind: str, size: Size, channels: str, pixel_format: str) -> Buffer: ...
+    def image(self, kind: str, size: Size, channels: str, pixel_format: str, over: Buffer = None) -> Buffer:
+        """With `over`, its pixels are that buffer's bytes."""
+
     def clear(self, buffer: Buffer) -> None: ...
     def write(self, buffer: Buffer, array: Any, offset: int = 0) -> None: ...
     def read(self, buffer: Buffer, offset: int, size: int) -> Any:

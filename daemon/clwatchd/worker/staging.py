@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from clwatch.languages import LANGUAGES, includes, lexer
 from clwatch.protocol.errors import UsageError
 from clwatch.protocol.snapshot import is_waypoint
@@ -63,10 +65,13 @@ class Stage:
             if os.path.isdir(place := f"{self.copy}/{posixpath.join(self._root, folder)}"):
                 os.symlink(place, link)
         main, language = recipe.sources[-1], LANGUAGES[recipe.language]
-        text = self._joined(recipe, {}) if language.is_source else self.content(main)
+        parts = [replace(recipe, sources=(name,)) for name in recipe.sources] if recipe.linked else [recipe]
+        *linked, text = (
+            [self._joined(part, {}) for part in parts] if language.is_source else [self.content(main)]
+        )
         text = text.removeprefix(codecs.BOM_UTF8)
         options = language.options(tuple(one for one in recipe.options if not one.startswith("-U")))
-        return Unit(recipe.target, recipe.language, main, text, options, tuple(links))
+        return Unit(recipe.target, recipe.language, main, text, options, tuple(links), linked=tuple(linked))
 
     @contextmanager
     def swapped(self, recipe: Recipe, texts: dict[str, bytes]) -> Iterator[bytes]:

@@ -1,5 +1,7 @@
 """What a compiler is given."""
 
+from msgspec.structs import replace
+
 from clwatch.languages import LANGUAGES
 from clwatch.protocol.record import Record
 from clwatch.protocol.snapshot import LanguageName
@@ -22,7 +24,13 @@ class Unit(Record):
     """For -I, in order. Relative, ASCII and free of spaces, whatever the user's folders are called."""
     notes: dict[str, bytes] = {}
     """Those of this program's earlier builds, if this compiler may not have them."""
+    linked: tuple[bytes, ...] = ()
+    """Further texts like `text`. Each is compiled alone, and all are then linked."""
 
     @property
     def is_source(self) -> bool:
         return LANGUAGES[self.language].is_source
+
+    def parts(self) -> "list[Unit]":
+        """What is compiled alone, in the order of the sources."""
+        return [replace(self, text=text, linked=()) for text in (*self.linked, self.text)]

@@ -1,10 +1,14 @@
 """Fits a launch's `args` to a kernel's signature. Nothing is put on the device yet."""
 
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
-from clwatch.config.cases import LaunchError, MisfitError, Names, positive
+from clwatch.config import signatures
+from clwatch.config.cases import LaunchError, MisfitError, Names, natural, positive
 from clwatch.languages import cltypes
 from clwatch.protocol.errors import suggest
 from clwatch.protocol.launch import Data, Step, Value
@@ -12,17 +16,20 @@ from clwatch.protocol.report import Argument
 from clwatchd.worker.device import Local, Sampler
 from clwatchd.worker.timing import contents, images
 from clwatchd.worker.timing.contents import Content, check_keys, worked_out
-from clwatchd.worker.timing.layouts import is_struct
+from clwatchd.worker.timing.layouts import Type, is_struct
 from clwatchd.worker.timing.loaded_build import LoadedBuild
+from clwatchd.worker.timing.memory import Part
 from clwatchd.worker.timing.problems import ImpossibleError
+from clwatchd.worker.timing.spans import BYTE, Use
 
 _EXPECTED = {
     "value": "a number, arithmetic, a list, or { fields = { ... } } for a struct",
     "buffer": '{ count = ... }, { file = "....npy" }, { null = true }, or the name of one of `buffers`',
-    "local": "{ count = ... }",
+    "local": "{ count = ... } or { byte_count = ... }",
     "image": '{ size = [...] }, { file = "....npy" }, or the name of one of `buffers`',
     "sampler": '{ addressing = "clamp_to_edge", filter = "nearest" }',
 }
+_PART_KEYS = ("buffer", "byte_offset", "byte_count")
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Shared:
     """A buffer or an image, by its name in the launch."""
 
     name: str
+    part: Part | None = None
 
 
 Given = bytes | Local | Sampler | Shared | None
@@ -44,80 +52,118 @@ class Arguments:
 
     def of(self, step: Step, names: Names, prefix: str) -> dict[Argument, Given]:
         """`prefix` comes before the names of buffers that are described in place."""
-        signature = self._build.figures(step.kernel).arguments
-        if signature is None:
-            raise MisfitError(f"this build does not describe the arguments of {step.kernel}")
-        known = [argument.name for argument in signature]
-        if stray := [name for name in step.args if name not in known]:
-            hint = suggest(stray[0], known) or f"; it takes {', '.join(known) or 'none'}"
-            raise MisfitError(f"{step.kernel} has no argument {stray[0]}{hint}")
         given = {}
-        for argument in signature:
+        signature = self._build.figures(step.kernel).arguments
+        for argument, key, value in signatures.matched(self._build.runs, step, signature):
             try:
-                value = self._build.runs.argument(step, argument.name)
-                given[argument] = self._given(argument, value, names, prefix)
+                given[argument] = self._given(step.kernel, argument, value, names, prefix + key)
             except LaunchError as error:
                 whose = f" of {step.kernel}" * bool(prefix)
                 raise type(error)(f"argument `{cltypes.declaration(argument)}`{whose}: {error}") from None
         return given
 
-    def _given(self, argument: Argument, value: Value | None, names: Names, prefix: str) -> Given:
+    def _given(self, kernel: str, argument: Argument, value: Value | None, names: Names, name: str) -> Given:
         kind, element = cltypes.kind(argument), cltypes.element(argument)
         if value is None:
             raise MisfitError(f"it is missing from `args`; expected {_EXPECTED[kind]}")
         if kind == "value":
-            data = value if isinstance(value, Data) else Data()
-            check_keys(data, contents.KEYS)
-            layout = self._build.type(data.type or element, value)
-            if not layout.itemsize or (is_struct(layout) and not isinstance(value, Data)):
-                raise MisfitError(f"expected {{ fields = {{ ... }} }} for a struct, found {value!r}")
-            content = Content(argument.name, layout, 1, worked_out(value, names), self._build.files, True)
-            return next(content.chunks()).tobytes()
+            return self._by_value(kernel, argument, value, names)
         if kind in ("buffer", "image"):
-            return self._shared(argument, value, names, prefix)
+            return self._shared(kernel, argument, value, names, name)
         if not isinstance(value, Data):
             raise MisfitError(f"expected {_EXPECTED[kind]}, found {value!r}")
         if kind == "sampler":
             check_keys(value, ("addressing", "filter", "normalized"))
             return Sampler(value.normalized, value.addressing or "clamp_to_edge", value.filter or "nearest")
-        check_keys(value, ("count", "type"))
+        if value.byte_count is not None:
+            check_keys(value, ("byte_count",))
+            return Local(positive(value.byte_count, names, "byte_count"))
+        check_keys(value, ("count", "type", "byte_count"))
         if value.count is None:
             raise MisfitError(f"expected {_EXPECTED[kind]}")
-        return Local(
-            positive(value.count, names, "count") * self._build.type(value.type or element, value).itemsize
-        )
+        count = positive(value.count, names, "count")
+        return Local(count * self._build.type(kernel, value.type or element, value).itemsize)
 
-    def _shared(self, argument: Argument, value: Value, names: Names, prefix: str) -> Shared | None:
-        kind, named = cltypes.kind(argument), self._build.runs.buffers
-        if isinstance(value, str) and value in named:
-            name, data = value, named[value]
-        elif isinstance(value, Data):
-            name, data = prefix + argument.name, value
-            while name in self.buffers or name in named:
-                name += "'"
-        else:
-            hint = suggest(value, named) if isinstance(value, str) else ""
-            raise MisfitError(f"expected {_EXPECTED[kind]}, found {value!r}{hint}")
-        if data.null and kind == "buffer":
+    def _by_value(self, kernel: str, argument: Argument, value: Value, names: Names) -> bytes:
+        data, element = value if isinstance(value, Data) else Data(), cltypes.element(argument)
+        if data.hex is not None:
+            check_keys(data, ("hex",))
+            return _from_hex(data.hex, cltypes.builtin_bytes(element))
+        check_keys(data, (*contents.KEYS, "hex"))
+        layout = self._build.type(kernel, data.type or element, value)
+        if not layout.itemsize or (is_struct(layout) and not isinstance(value, Data)):
+            raise MisfitError(f"expected {{ fields = {{ ... }} }} for a struct, found {value!r}")
+        content = Content(argument.name, layout, 1, worked_out(value, names), self._build.files, True)
+        return next(content.chunks()).tobytes()
+
+    def _shared(
+        self, kernel: str, argument: Argument, value: Value, names: Names, name: str
+    ) -> Shared | None:
+        is_image, element = cltypes.kind(argument) == "image", cltypes.element(argument)
+        name, data, part = self._described(argument, value, name)
+        if data.null and not (is_image or part):
             check_keys(data, ("null",))
             return None
-        if name not in self.buffers:
-            make = self._image if kind == "image" else self._buffer
-            self.buffers[name] = make(name, cltypes.element(argument), data, names)
-        content, image = self.buffers[name]
-        if (image.type if image else None) != (cltypes.element(argument) if kind == "image" else None):
-            raise MisfitError(f"{name} is already in use as {image.type if image else 'a buffer'}")
-        most = self._build.harness.limits.constant_bytes
-        if argument.address_space == "constant" and content.size > most:
-            raise ImpossibleError(
-                f"it takes {content.size} bytes, and this device's constant buffers hold {most}"
-            )
-        return Shared(name)
+        pixels = None
+        if is_image and (part or element == "image1d_buffer_t"):
+            pixels = images.layout_of(element, part or data, names, self._build.files)
+        image_type = element if is_image and not pixels else None
 
-    def _buffer(self, name: str, element: str, given: Data, names: Names) -> tuple[Content, None]:
-        check_keys(given, ("count", *contents.KEYS))
+        def layout() -> Type:
+            return (
+                pixels.pixel
+                if pixels and not data.type
+                else self._build.type(kernel, data.type or element, data)
+            )
+
+        if name in self.buffers:
+            content, image = self.buffers[name]
+        elif is_image and not part:
+            content, own = self._image(name, element, data, names)
+            image = own if image_type else None
+        else:
+            content, image = self._buffer(name, layout, data, names), None
+        if (image.type if image else None) != image_type:
+            raise MisfitError(f"{name} is already in use as {image.type if image else 'a buffer'}")
+        taken = _part(part or Data(), content, pixels, names)
+        most = self._build.harness.limits.constant_bytes
+        if argument.address_space == "constant" and taken.size > most:
+            raise ImpossibleError(
+                f"it takes {taken.size} bytes, and this device's constant buffers hold {most}"
+            )
+        if data.raw and not image:
+            is_read = argument.const or argument.address_space == "constant" or argument.access == "read_only"
+            known = layout if pixels else partial(_if_known, layout, data.type or element)
+            use = Use(taken.offset, taken.offset + taken.size, data.type or element, known, not is_read)
+            content = dataclasses.replace(content, uses=(*content.uses, use))
+        if pixels and not taken.offset:
+            content = dataclasses.replace(content, has_image=True)
+        self.buffers[name] = content, image
+        return Shared(name, taken if part or pixels else None)
+
+    def _described(self, argument: Argument, value: Value, name: str) -> tuple[str, Data, Data | None]:
+        """The name and description of the whole, and the value if that names only a part of it."""
+        kind, named = cltypes.kind(argument), self._build.runs.buffers
+        part = value if isinstance(value, Data) and value.buffer is not None else None
+        if part:
+            check_keys(part, _PART_KEYS + images.LAYOUT_KEYS * (kind == "image"))
+        if isinstance(chosen := part.buffer if part else value, str) and chosen in named:
+            return chosen, named[chosen], part
+        if not isinstance(chosen, Data):
+            hint = suggest(chosen, named) if isinstance(chosen, str) else ""
+            expected = "the name of one of `buffers`" if part else _EXPECTED[kind]
+            raise MisfitError(f"expected {expected}, found {chosen!r}{hint}")
+        while name in self.buffers or name in named:
+            name += "'"
+        return name, chosen, None
+
+    def _buffer(self, name: str, element: Callable[[], Type], given: Data, names: Names) -> Content:
         files, data = self._build.files, worked_out(given, names)
-        layout = self._build.type(given.type or element, given)
+        if data.raw:
+            check_keys(given, ("file", "raw", "type"))
+            return Content(name, BYTE, files.raw(data).size, data, files)
+        check_keys(given, ("count", *contents.KEYS, "raw"))
+        layout = element()
         count = contents.natural_count(data, layout, files)
         if given.count is not None:
             held, count = count, positive(given.count, names, "count")
@@ -125,7 +171,7 @@ class Arguments:
                 raise MisfitError(f"count is {count}, but {data.file or '`values`'} has {held} elements")
         if count is None or not layout.itemsize:
             raise MisfitError(f"it has no size; expected {_EXPECTED['buffer']}")
-        return Content(name, layout, count, data, files), None
+        return Content(name, layout, count, data, files)
 
     def _image(
         self, name: str, element: str, given: Data, names: Names
@@ -136,3 +182,38 @@ class Arguments:
         if data == Data(seed=data.seed):
             data = replace(data, random=image.whole_range())
         return Content(name, image.pixel, image.count, data, files), image
+
+
+def _from_hex(text: str, size: int | None) -> bytes:
+    try:
+        content = bytes.fromhex(text)
+    except ValueError:
+        content = b""
+    if not content:
+        raise MisfitError('`hex` takes two hexadecimal digits for each byte, as in "0000803f"')
+    if size not in (None, len(content)):
+        raise MisfitError(f"`hex` has {len(content)} bytes, and the type takes {size}")
+    return content
+
+
+def _part(given: Data, whole: Content, pixels: images.ImageLayout | None, names: Names) -> Part:
+    """By default, all that follows the offset, or as much as the image takes."""
+    offset = natural(given.byte_offset or 0, names, "byte_offset")
+    needed = pixels.count * pixels.pixel.itemsize if pixels else 0
+    size = needed or max(whole.size - offset, 1)
+    if given.byte_count is not None:
+        size = positive(given.byte_count, names, "byte_count")
+    if size < needed:
+        raise MisfitError(f"the image takes {needed} bytes, and byte_count is {size}")
+    if offset + size > whole.size:
+        raise MisfitError(f"it ends at byte {offset + size}, and {whole.name} has {whole.size} bytes")
+    return Part(offset, size, pixels)
+
+
+def _if_known(layout: Callable[[], Type], element: str) -> Type | None:
+    try:
+        found = layout()
+    except MisfitError:
+        return None
+    is_opaque = found.base == BYTE and not cltypes.builtin(element)  # `void`, or members that were not found
+    return None if is_opaque or not found.itemsize else found

@@ -59,7 +59,8 @@ class BoundLaunch:
 
     def is_intermediate(self, name: str) -> bool:
         """Whether a step before the last has this buffer, and so does a later one."""
-        return sum(Shared(name) in call.given.values() for call in self.calls) > 1
+        taken = ({one.name for one in call.given.values() if isinstance(one, Shared)} for call in self.calls)
+        return sum(name in names for names in taken) > 1
 
     def _check_room(self) -> None:
         self.harness.check_room({name: content.size for name, (content, _) in self.buffers.items()})
@@ -156,7 +157,7 @@ class BoundLaunch:
 
     def check_guards(self) -> None:
         found = [
-            memory.overrun(self.buffers[name][0].type.itemsize) for name, memory in self.memories.items()
+            memory.overrun(self.buffers[name][0].element_bytes) for name, memory in self.memories.items()
         ]
         if any(found):
             self.harness.overrun = True

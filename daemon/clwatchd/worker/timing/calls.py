@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 
-from clwatch.config.cases import MisfitError, Names, positive, shape
+from clwatch.config.cases import MisfitError, Names, natural, positive, shape
 from clwatch.languages import cltypes
 from clwatch.protocol.analysis import Occupancy
 from clwatch.protocol.launch import Step
 from clwatchd.occupancy.model import occupancy
-from clwatchd.worker.device import Event, Function, Limits, Local, RejectedError
+from clwatchd.worker.device import Buffer, Event, Function, Limits, Local, RejectedError
 from clwatchd.worker.timing.arguments import Arguments, Shared
 from clwatchd.worker.timing.loaded_build import LoadedBuild
 from clwatchd.worker.timing.memory import Memory
@@ -27,13 +27,14 @@ class Call:
         self.local_size = self._local_size(step, names)
         names = {**_axes("local", self.local_size), **names}
         self.global_size = tuple(positive(size, names, "global") for size in step.global_size)
+        self.offset = self._offset(step, names)
         self.names = {**_axes("global", self.global_size), **names}
         self.given = arguments.of(step, self.names, prefix)
 
     @property
     def identity(self) -> tuple[object, ...]:
         """Of the launch, but for the content of its buffers."""
-        return self.global_size, self.local_size, tuple(self.given.values())
+        return self.global_size, self.local_size, self.offset, tuple(self.given.values())
 
     @cached_property
     def occupancy(self) -> Occupancy | None:
@@ -46,6 +47,14 @@ class Call:
     @property
     def _local_arguments(self) -> int:
         return sum(given.size for given in self.given.values() if isinstance(given, Local))
+
+    def _offset(self, step: Step, names: Names) -> tuple[int, ...] | None:
+        offset = tuple(natural(start, names, "offset") for start in step.offset or ())
+        if len(offset) not in (0, dimensions := len(step.global_size)):
+            raise MisfitError(
+                f"`global` and `offset` must have as many dimensions, not {dimensions} and {len(offset)}"
+            )
+        return offset if any(offset) else None
 
     def _local_size(self, step: Step, names: Names) -> tuple[int, ...] | None:
         dimensions, required = len(step.global_size), self.figures.required_work_group
@@ -78,7 +87,9 @@ class Call:
             raise ImpossibleError(f"{self.name} needs {needed} bytes of local memory; this device has {most}")
         for index, (argument, given) in enumerate(self.given.items()):
             try:
-                function.bind(index, memories[given.name].handle if isinstance(given, Shared) else given)
+                function.bind(index, _handle(given, memories) if isinstance(given, Shared) else given)
+            except ImpossibleError as error:
+                raise ImpossibleError(f"argument `{cltypes.declaration(argument)}`: {error}") from None
             except RejectedError as error:
                 raise MisfitError(
                     f"the driver refuses argument `{cltypes.declaration(argument)}`: {error}"
@@ -86,7 +97,7 @@ class Call:
 
     def enqueue(self) -> Event:
         try:
-            return self._function.launch(self.global_size, self.local_size)
+            return self._function.launch(self.global_size, self.local_size, self.offset)
         except RejectedError as error:
             raise ImpossibleError(self._refusal(error)) from None
 
@@ -101,6 +112,10 @@ class Call:
         if most and math.prod(local) > most:
             return f"local is {shape(local)}, but {self.name} has resources for {most} work-items in a group"
         return f"the driver refuses to launch {self.name}: {error}"
+
+
+def _handle(given: Shared, memories: Mapping[str, Memory]) -> Buffer:
+    return memories[given.name].part(given.part) if given.part else memories[given.name].handle
 
 
 def _device_names(limits: Limits) -> dict[str, int]:

@@ -5,9 +5,11 @@ it as `float` or as `float4`, and the two can be compared.
 """
 
 import io
+import math
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -15,10 +17,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from clwatch.config.cases import MisfitError, Names, number
+from clwatch.languages import cltypes
 from clwatch.protocol.errors import suggest
 from clwatch.protocol.launch import Data, Value
 from clwatch.protocol.record import digest
 from clwatchd.worker.timing.layouts import Array, Type, unpadded
+from clwatchd.worker.timing.spans import Span, Use, spans
 
 SOURCES = ("random", "fill", "ramp", "values", "file")
 KEYS = (*SOURCES, "seed", "fields", "type")
@@ -50,10 +54,32 @@ def worked_out(value: Value, names: Names) -> Data:
             check_keys(inner if isinstance(inner, Data) else Data(), KEYS[:-1])
         fields = {name: worked_out(inner, names) for name, inner in data.fields.items()}
     given = {key: numbers(key) for key in ("random", "fill", "ramp", "values")}
-    return Data(**given, seed=data.seed, file=data.file, fields=dict(fields) if fields else None)
+    return Data(
+        **given, seed=data.seed, file=data.file, raw=data.raw, fields=dict(fields) if fields else None
+    )
 
 
-_HELD: dict[str, bytes | Array] = {}
+class _Npy:
+    """Views of a file's bytes. numpy's own reader would copy them, and drop the padding of records."""
+
+    def __init__(self, content: bytes) -> None:
+        npy, file = np.lib.format, io.BytesIO(content)
+        read_header = (
+            npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        )
+        shape, by_columns, element = read_header(file)
+        if element.hasobject or min(shape, default=0) < 0:
+            raise ValueError("it holds Python objects, or its shape is damaged")
+        self.raw = np.frombuffer(content, np.uint8, math.prod(shape) * element.itemsize, file.tell())
+        self._array: Array = np.ndarray(shape, element, self.raw.data, order="F" if by_columns else "C")
+
+    @cached_property
+    def numbers(self) -> Array:
+        array = np.ascontiguousarray(self._array)
+        return array.view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
+_HELD: dict[str, bytes | _Npy] = {}
 
 
 def hold(blobs: Iterable[str], arrived: dict[str, bytes]) -> None:
@@ -81,16 +107,25 @@ class Files:
         return ["" if data.file is None else self._blob(data.file), *inner]
 
     def array(self, name: str) -> Array:
-        if not isinstance(held := _HELD[blob := self._blob(name)], bytes):
-            return held
-        try:
-            array = np.ascontiguousarray(np.lib.format.read_array(io.BytesIO(held), allow_pickle=False))
-        except Exception as error:  # numpy's header parser raises many kinds
-            raise MisfitError(
-                f"{name} is not a .npy file of numbers, as numpy.save writes: {error}"
-            ) from None
-        _HELD[blob] = array = array.view(array.real.dtype) if array.dtype.kind == "c" else array
-        return array
+        return self._parsed(name).numbers
+
+    def raw(self, data: Data) -> Array:
+        """The bytes that follow the header of its file."""
+        if data.file is None:
+            raise MisfitError("`raw` needs a `file`")
+        if not (raw := self._parsed(data.file).raw).size:
+            raise MisfitError(f"{data.file} is empty")
+        return raw
+
+    def _parsed(self, name: str) -> _Npy:
+        if isinstance(held := _HELD[blob := self._blob(name)], bytes):
+            try:
+                _HELD[blob] = held = _Npy(held)
+            except Exception as error:  # numpy's header parser raises many kinds
+                raise MisfitError(
+                    f"{name} is not a .npy file of numbers, as numpy.save writes: {error}"
+                ) from None
+        return held
 
 
 @dataclass(frozen=True)
@@ -104,10 +139,22 @@ class Content:
     files: Files
     by_value: bool = False
     """Then nothing is made up: a wrong number in a parameter block is worse than an error."""
+    uses: tuple[Use, ...] = ()
+    """For a buffer of raw bytes, the arguments that say what they mean."""
+    has_image: bool = False
+    """Whether an image's pixels begin at its first byte."""
 
     @property
     def size(self) -> int:
         return self.count * self.type.itemsize
+
+    @property
+    def element_bytes(self) -> int:
+        """As far as that is known without a compile."""
+        return (cltypes.builtin_bytes(self.uses[0].element) if self.uses else None) or self.type.itemsize
+
+    def spans(self) -> Iterable[Span]:
+        return spans(self.size, self.uses) if self.uses else [Span(0, self.size, self.type)]
 
     @property
     def description(self) -> tuple[object, ...]:
@@ -121,9 +168,15 @@ class Content:
     def key(self) -> str:
         """Equal only for equal bytes."""
         data = repr(self.data)  # msgpack cannot hold every integer
-        return digest(self.name, str(self.type.base), self.size, data, self.files.hashes(self.data))
+        files = self.files.hashes(self.data)
+        return digest(self.name, str(self.type.base), self.size, data, files, self.has_image)
 
     def chunks(self) -> Iterator[Array]:
+        if self.data.raw:
+            if (whole := self.files.raw(self.data)).size != self.size:
+                raise MisfitError(f"{self.data.file} has {whole.size} bytes, not {self.size}")
+            yield from (whole[start : start + CHUNK_BYTES] for start in range(0, self.size, CHUNK_BYTES))
+            return
         step = max(1, CHUNK_BYTES // self.type.itemsize)
         for start in range(0, self.count, step):
             raw = np.zeros(min(step, self.count - start) * self.type.itemsize, np.uint8)

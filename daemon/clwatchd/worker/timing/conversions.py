@@ -17,7 +17,7 @@ class Converted(Content):
     source: Content
 
     def key(self) -> str:
-        return digest(self.name, self.source.key(), str(self.type.base), self.size)
+        return digest(self.name, self.source.key(), str(self.type.base), self.size, self.has_image)
 
     def chunks(self) -> Iterator[Array]:
         yield converted(np.concatenate(list(self.source.chunks())), self.source, self)
@@ -26,14 +26,17 @@ class Converted(Content):
 def holding(source: Content, like: Content, count: int) -> Content:
     """`count` elements of the type of `like`, with the data of `source`."""
     if same_bytes(source, like) and source.size == count * like.type.itemsize:
-        return source
-    return Converted(like.name, like.type, count, source.data, source.files, source=source)
+        return replace(source, has_image=like.has_image)
+    shape = like.name, like.type, count
+    return Converted(
+        *shape, source.data, source.files, uses=like.uses, has_image=like.has_image, source=source
+    )
 
 
 def same_bytes(a: Content, b: Content) -> bool:
     """Whether equal bytes mean equal data, as for `float` and `float4`, or for `uchar4` and `uint`."""
     ours, theirs = _dense(a.type), _dense(b.type)
-    if a.type.base == b.type.base:
+    if a.type.base == b.type.base or a.uses or b.uses:
         return True
     if _fields(a.type).keys() == _fields(b.type).keys() and is_struct(a.type):
         return False  # the same members, moved or retyped

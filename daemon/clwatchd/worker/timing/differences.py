@@ -52,7 +52,8 @@ def difference(
     harness = trusted.launch.harness
     if harness.equal(found, wanted, content.size):
         return None
-    kinds, apart = list(numbers(harness, content.type, content.count)), []
+    yield COMPILING  # the probes for the types of raw bytes
+    kinds, apart = list(numbers(harness, content.spans())), []
     for kind in kinds:
         bounds = _bounds(kind.scalar, tolerance)
         yield COMPILING
@@ -134,7 +135,7 @@ def _inputs(launch: BoundLaunch) -> list[tuple[Type, list[tuple[str, Numbers]]]]
     found: dict[Type, list[tuple[str, Numbers]]] = {}
     for name, (content, _) in launch.buffers.items():
         is_made_up = content.is_random and name not in launch.prepared
-        for kind in numbers(launch.harness, content.type, content.count):
+        for kind in numbers(launch.harness, (span for span in content.spans() if span.is_known)):
             # Wide integers that were given may be links or offsets, which must stay consistent.
             if kind.scalar.kind == "f" or kind.scalar.itemsize <= 2 or is_made_up:
                 found.setdefault(kind.scalar, []).append((name, kind))

@@ -43,7 +43,7 @@ class Harness:
     def __init__(self, device: Device) -> None:
         self.device, self.limits = device, device.limits
         self.modules = Recent[Module](32)
-        self.types = Recent[Type](1024)
+        self.types = Recent[Type | str](1024)
         self._memories: dict[Hashable, Memory] = {}
         self._in_use: set[Hashable] = set()
         self._group = min(256, self.limits.work_group)

@@ -13,14 +13,8 @@ from clwatchd.worker.timing.contents import Files
 from clwatchd.worker.timing.layouts import Type
 from clwatchd.worker.timing.problems import ImpossibleError
 
-KEYS = ("size", "channels", "format", "random", "fill", "ramp", "values", "file", "seed")
-_CHANNELS = dict.fromkeys(("r", "a", "intensity", "luminance"), 1)
-_CHANNELS |= {order: len(order) for order in ("rg", "ra", "rgba", "bgra", "argb")}
-_FORMATS = {"float": "f4", "half_float": "f2", "signed_int32": "i4", "unsigned_int32": "u4"} | {
-    f"{family}_int{8 * size}": f"{'u' if family[0] == 'u' else 'i'}{size}"
-    for family in ("unorm", "snorm", "unsigned", "signed")
-    for size in (1, 2)
-}
+LAYOUT_KEYS = ("size", "channels", "format", "type")
+KEYS = (*LAYOUT_KEYS, "random", "fill", "ramp", "values", "file", "raw", "seed")
 _FILE_FORMATS = {"uint8": "unorm_int8", "uint16": "unorm_int16", "float16": "half_float"}
 _FILE_CHANNELS = {1: "r", 2: "rg", 4: "rgba"}
 
@@ -34,7 +28,10 @@ class ImageLayout:
 
     @property
     def pixel(self) -> Type:
-        return np.dtype((np.dtype(_FORMATS[self.format]), (_CHANNELS[self.channels],)))
+        if (self.channels, self.format) == ("depth_stencil", "float"):
+            return np.dtype((np.uint32, (2,)))  # the stencil has a word of its own
+        numbers = 1 if self.format in cltypes.PACKED_FORMATS else cltypes.CHANNELS[self.channels]
+        return np.dtype((np.dtype(cltypes.FORMATS[self.format]), (numbers,)))
 
     @property
     def count(self) -> int:
@@ -47,9 +44,9 @@ class ImageLayout:
         limits = np.iinfo(self.pixel.base)
         return limits.min, limits.max + 1
 
-    def create(self, device: Device) -> Buffer:
+    def create(self, device: Device, over: Buffer = None) -> Buffer:
         try:
-            return device.image(self.type, self.size, self.channels, self.format)
+            return device.image(self.type, self.size, self.channels, self.format, over)
         except RejectedError as error:
             raise ImpossibleError(
                 f"the device has no {self.type} of {shape(self.size)} "
@@ -60,10 +57,12 @@ class ImageLayout:
 def layout_of(type_name: str, data: Data, names: Names, files: Files) -> ImageLayout:
     if type_name not in cltypes.IMAGES:
         raise MisfitError(f"clwatch can make only these images: {', '.join(cltypes.IMAGES)}")
+    if data.type not in (None, type_name):
+        raise MisfitError(f"`type` is {data.type}, but the argument is an {type_name}")
     dimensions = cltypes.IMAGES[type_name]
     size = tuple(positive(side, names, "size") for side in data.size or ())
-    channels, pixel_format = "rgba", "float"
-    if data.file is not None:
+    channels, pixel_format = "depth" if "depth" in type_name else "rgba", "float"
+    if data.file is not None and not data.raw:
         array = files.array(data.file)
         pixel_format = _FILE_FORMATS.get(array.dtype.name, pixel_format)
         if array.ndim in (dimensions, dimensions + 1):
@@ -75,7 +74,10 @@ def layout_of(type_name: str, data: Data, names: Names, files: Files) -> ImageLa
     found = ImageLayout(
         type_name, size, (data.channels or channels).lower(), (data.format or pixel_format).lower()
     )
-    for key, value, known in (("channels", found.channels, _CHANNELS), ("format", found.format, _FORMATS)):
+    for key, value, known in (
+        ("channels", found.channels, cltypes.CHANNELS),
+        ("format", found.format, cltypes.FORMATS),
+    ):
         if value not in known:
             raise MisfitError(f"{key} cannot be {value!r}, only {', '.join(known)}")
     return found

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from functools import cached_property, partial
@@ -9,13 +10,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clwatch.config.cases import LaunchError, MisfitError
-from clwatch.languages import LANGUAGES
+from clwatch.config.cases import Case, LaunchError, MisfitError, counterparts
+from clwatch.languages import LANGUAGES, lexer
 from clwatch.protocol.errors import ClwatchError, suggest
 from clwatch.protocol.launch import Value
 from clwatch.protocol.record import digest, sha256
 from clwatch.protocol.report import Kernel
 from clwatchd.jobs import Executable, RunJob
+from clwatchd.worker.backends import headers
 from clwatchd.worker.device import Module
 from clwatchd.worker.staging import Stage, prelude
 from clwatchd.worker.timing import layouts
@@ -35,6 +37,11 @@ class LoadedBuild:
         self._unit, self._job = unit, job
         self._recipe = executable.source.recipe if executable.source else job.recipe
 
+    @cached_property
+    def counterparts(self) -> dict[str, tuple[Case, bool]]:
+        """Its own case for each of the job's."""
+        return counterparts(self._job.runs, self.runs)
+
     def figures(self, name: str) -> Kernel:
         kernels = self.executable.kernels
         if name not in kernels:
@@ -47,7 +54,9 @@ class LoadedBuild:
         """Of the very binary that was published."""
         language = self._recipe.language
         options = LANGUAGES[language].options(tuple(one for one in self._recipe.options if one[:2] != "-U"))
-        binary = replace(self._unit, language="binary", text=self.executable.binary, options=options)
+        binary = replace(
+            self._unit, language="binary", text=self.executable.binary, options=options, linked=()
+        )
         with self.loading():
             load = partial(self.harness.device.load, binary, language)
             return self.harness.modules.get((self.binary_sha256, options, language), load)
@@ -59,24 +68,37 @@ class LoadedBuild:
         except (ClwatchError, self.harness.device.error) as error:
             raise LaunchError(f"the driver does not load the binary: {error}") from None
 
-    def type(self, name: str, value: Value) -> layouts.Type:
+    def type(self, kernel: str, name: str, value: Value) -> layouts.Type:
+        """What the name means in that kernel's signature."""
         if (known := layouts.builtin(name)) is not None:
             return known
+        if not name:
+            raise MisfitError("the build does not tell its type; give a built-in `type`, `raw` or `hex`")
         named = layouts.listed(value)
 
-        def learn() -> layouts.Type:
-            with self._source() as unit:
-                if not unit.is_source:
-                    raise MisfitError(f"without OpenCL source {name} is unknown; give a built-in `type`")
-                return layouts.learn(name, named, unit.text, partial(self.harness.device.evaluate, unit))
+        def learn() -> layouts.Type | str:
+            """A failure is kept too, since every launch with raw bytes of this type may ask again."""
+            try:
+                with self._source() as whole:
+                    if not whole.is_source:
+                        return f"without OpenCL source {name} is unknown; give a built-in `type`"
+                    unit = _ending_with(kernel, whole)
+                    return layouts.learn(name, named, unit.text, partial(self.harness.device.evaluate, unit))
+            except MisfitError as error:
+                return str(error)
 
         # An older build is known by its binary, and keeps what was learnt when it was the current one.
-        key = (self.binary_sha256, digest(self.executable.defines, self._recipe.options), name, named)
-        if self.role != "current":
-            return self.harness.types.get(key, learn)
-        found = self.harness.types.get((key, digest(self._job.tree.files)), learn)
+        settings = digest(self.executable.defines, self._recipe.options)
+        key = (self.binary_sha256, settings, name, named, self._recipe.linked and kernel)
+        found = self.harness.types.get((key, self._files_sha256) if self.role == "current" else key, learn)
         self.harness.types.get(key, lambda: found)
+        if isinstance(found, str):
+            raise MisfitError(found)
         return found
+
+    @cached_property
+    def _files_sha256(self) -> str:
+        return digest(self._job.tree.files)
 
     @contextlib.contextmanager
     def _source(self) -> Iterator[Unit]:
@@ -87,4 +109,24 @@ class LoadedBuild:
             yield self._unit
         else:
             start = prelude(self.executable.defines, self._recipe.options)
-            yield replace(self._unit, text=start + b"\n\n" + self._unit.text.partition(b"\n\n")[2])
+            *linked, text = (start + b"\n\n" + one.text.partition(b"\n\n")[2] for one in self._unit.parts())
+            yield replace(self._unit, text=text, linked=tuple(linked))
+
+
+def _ending_with(kernel: str, unit: Unit) -> Unit:
+    """Of linked files, the one that defines the kernel comes last: a type's name may mean another elsewhere."""
+    if not unit.linked:
+        return unit
+    name = re.escape(kernel.encode())
+
+    def evidence(part: Unit) -> tuple[bool, bool]:
+        code = b"".join(map(lexer.without_comments, _texts(part)))
+        return bool(re.search(rb"\b%b\s*\([^;{}]*\{" % name, code)), bool(re.search(rb"\b%b\b" % name, code))
+
+    *linked, text = (part.text for part in sorted(unit.parts(), key=evidence))
+    return replace(unit, text=text, linked=tuple(linked))
+
+
+def _texts(unit: Unit) -> Iterator[bytes]:
+    with contextlib.suppress(headers.ComputedInclude):
+        yield from headers.texts(unit)

@@ -121,6 +121,8 @@ def _relaunch(new: Call, old: Call, resized: bool) -> None:
         old.global_size = new.global_size
         if any(whole % part for whole, part in zip(old.global_size, old.local_size or (), strict=False)):
             old.local_size = new.local_size
+    if new.global_size == old.global_size:
+        old.offset = new.offset
     ours, theirs = ({argument: _keys(argument) for argument in call.given} for call in (new, old))
     for argument, other in _paired(ours, theirs).items():
         value, own = new.given[argument], old.given[other]

@@ -7,7 +7,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from clwatch.config.cases import Case, LaunchError, MisfitError, cases_of, counterparts, number
+from clwatch.config.cases import Case, LaunchError, MisfitError, cases_of, number
 from clwatch.protocol.launch import Amount
 from clwatch.protocol.timing import Flag, NotCompared, StepTime, Timing
 from clwatchd.worker.timing import matching, rules
@@ -134,7 +134,7 @@ class Measurement:
         launch, previous = self.launch, self._previous
         if not previous:
             return None, False
-        case, is_timed = counterparts(launch.build.runs, previous.runs).get(self._case.title, (None, False))
+        case, is_timed = previous.counterparts.get(self._case.title, (None, False))
         try:
             if not case:
                 return self._without_previous(output, "the previous build has no such launch")

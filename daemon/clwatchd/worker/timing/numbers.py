@@ -1,6 +1,6 @@
 """Runs the helper kernels for numbers on a buffer, which stays on the device however large it is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from clwatchd.worker.device import (
 )
 from clwatchd.worker.timing.harness import Harness
 from clwatchd.worker.timing.layouts import Type, places
+from clwatchd.worker.timing.spans import Span
 
 EVIDENCE_BYTES = 8
 """For each number."""
@@ -20,41 +21,41 @@ _SAMPLE_BYTES = 16 << 10
 
 
 class Numbers:
-    """The numbers of one scalar type among `rows` elements."""
+    """The numbers of one scalar type in a span of a buffer."""
 
-    def __init__(
-        self, harness: Harness, element: Type, rows: int, scalar: Type, labels: dict[int, str]
-    ) -> None:
+    def __init__(self, harness: Harness, span: Span, scalar: Type, labels: dict[int, str]) -> None:
         self._harness = harness
-        self._stride = element.itemsize
-        self._rows = rows
+        self._start, self._stride = span.start, span.type.itemsize
+        self._rows, rest = divmod(span.size, self._stride)
         self._offsets = sorted(labels)
         self._labels = labels
         # A device without doubles can only have copied them.
         self.scalar = np.dtype("u8") if scalar == "f8" and not harness.limits.has_doubles else scalar
-        self.total = rows * len(labels)
-        is_packed = any(at % scalar.itemsize for at in (self._stride, *self._offsets))
-        is_dense = self._stride == len(labels) * scalar.itemsize
+        self.total = self._rows * len(labels) + sum(at + scalar.itemsize <= rest for at in labels)
+        is_packed = any(at % scalar.itemsize for at in (self._start, self._stride, *self._offsets))
+        is_dense = not self._start and self._stride == len(labels) * scalar.itemsize
         self._spacing: Spacing = "packed" if is_packed else "dense" if is_dense else "aligned"
-        self._table = harness.upload(np.array(self._offsets, np.uint32))
+        self._table = harness.upload(np.array([self._start + at for at in self._offsets], np.uint32))
 
     def place(self, index: int) -> int:
         """In bytes."""
         row, within = divmod(index, len(self._offsets))
-        return row * self._stride + self._offsets[within]
+        return self._start + row * self._stride + self._offsets[within]
 
     def label(self, index: int) -> str:
         """`[3].mass`"""
-        row, offset = divmod(self.place(index), self._stride)
-        return f"[{row}]{self._labels[offset]}"
+        row, offset = divmod(self.place(index) - self._start, self._stride)
+        return f"[{row}]{self._labels[offset]}" + f" (counted from byte {self._start})" * bool(self._start)
 
     def read(self, buffer: Buffer, index: int) -> Any:
         return self._harness.device.read(buffer, self.place(index), self.scalar.itemsize).view(self.scalar)[0]
 
     def typical(self, buffer: Buffer) -> float:
         """The median magnitude in a sample, leaving out zeros and what can only be a sentinel."""
-        rows = min(self._rows, max(1, _SAMPLE_BYTES // self._stride))
-        raw = self._harness.device.read(buffer, (self._rows - rows) // 2 * self._stride, rows * self._stride)
+        if not (rows := min(self._rows, max(1, _SAMPLE_BYTES // self._stride))):
+            return 0.0
+        start = self._start + (self._rows - rows) // 2 * self._stride
+        raw = self._harness.device.read(buffer, start, rows * self._stride)
         columns = np.add.outer(self._offsets, np.arange(self.scalar.itemsize)).ravel()
         with np.errstate(invalid="ignore"):
             sizes = np.abs(raw.reshape(rows, -1)[:, columns].ravel().view(self.scalar).astype(np.float64))
@@ -99,6 +100,7 @@ class Numbers:
         self._harness.launch(kernel, items, np.uint64(first), *shape, self._table, *arguments)
 
 
-def numbers(harness: Harness, element: Type, rows: int) -> Iterator[Numbers]:
-    for scalar, labels in places(element).items():
-        yield Numbers(harness, element, rows, scalar, labels)
+def numbers(harness: Harness, spans: Iterable[Span]) -> Iterator[Numbers]:
+    for span in spans:
+        kinds = (Numbers(harness, span, scalar, labels) for scalar, labels in places(span.type).items())
+        yield from (kind for kind in kinds if kind.total)

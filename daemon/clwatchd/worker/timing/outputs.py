@@ -132,7 +132,9 @@ class Output:
     def compare_with_files(self) -> Interruptible[None]:
         for name, file in self._method.expect.items():
             content, image = self._launch.buffers[name]
-            wanted = Content(name, content.type, content.count, Data(file=file), content.files)
+            wanted = Content(
+                name, content.type, content.count, Data(file=file, raw=content.data.raw), content.files
+            )
             try:
                 memory = yield from self._launch.harness.memory(wanted, image)
             except MisfitError as error:

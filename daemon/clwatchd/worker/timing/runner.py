@@ -29,6 +29,7 @@ from clwatchd.worker.timing.problems import COMPILING, ImpossibleError, Interrup
 from clwatchd.worker.unit import Unit
 
 _HEARTBEAT = 0.5  # seconds
+_NOT_LISTED = "the timed code is not listed: PoCL compiles another version for a global offset"
 _OPENED: dict[Target, tuple[Harness, Contention]] = {}
 
 
@@ -112,30 +113,35 @@ def _work(
     device = harness.device
     current = LoadedBuild(harness, unit, job, job.current, "current")
     previous = LoadedBuild(harness, unit, job, job.previous, "previous") if job.previous else None
-    reference = LoadedBuild(harness, unit, job, job.reference or job.current, "reference")
-    varied = job.variant or job.reference is not None
+    itself = LoadedBuild(harness, unit, job, job.current, "reference")
+    first_variant = LoadedBuild(harness, unit, job, job.reference, "reference") if job.reference else itself
     seen: set[object] = set()
     refused: list[Case] = []
+    with_offset: set[tuple[str, str]] = set()
     for case in cases(job.runs):
         before = findings.timings  # a last check may fail after the time has gone out
+        varied = (job.variant or job.reference is not None) and not case.entry.defines
+        reference = first_variant if varied else itself if case.listed else None
         try:
             if seen & (identities := {case.title, (case.kernel, case.label)}):
                 raise MisfitError("another launch or pipeline has this name; give each its own `name`")
             seen |= identities
             yield case.title
             yield COMPILING  # the probes for types
-            measurement = Measurement(case, current, previous, reference if varied or case.listed else None)
+            measurement = Measurement(case, current, previous, reference)
             printed.take()
             timed = partial(findings.timed, case, device.specialises)
             timing = yield from measurement.run(contention, partial(findings.printed, case, printed), timed)
             timed(timing)
+            if any(call.offset for call in measurement.launch.calls):
+                with_offset.add((case.kernel, case.label))
             for one in (one for one in timing.differences if one.against == "expected"):
                 findings.error(case, difference_text(one))
         except LaunchError as error:
             findings.timings = before
             if isinstance(error, ImpossibleError) and (varied or case.listed):
                 findings.skipped.setdefault(case.kernel, {})[case.label] = str(error)
-                refused.append(case)
+                refused += [case] * (not varied)
             else:
                 findings.error(case, error)
         except (device.error, RejectedError, MemoryError) as error:
@@ -146,13 +152,15 @@ def _work(
         finally:
             findings.corrupted |= harness.overrun
             harness.release()
-    if not varied:
-        _report_hopeless(refused, findings)
+    _report_hopeless(refused, findings)
     if device.specialises and findings.timings:
         yield "the disassembler"  # the times go out first
         yield COMPILING
-        for found in findings.timings.values():
+        for kernel, found in findings.timings.items():
             for label, timing in found.items():
+                if (kernel, label) in with_offset:
+                    found[label] = replace(timing, notes=(*timing.notes, _NOT_LISTED))
+                    continue
                 found[label] = yield from timed_code.listed(
                     device, unit, job.current.binary, timing, findings.files, lines
                 )

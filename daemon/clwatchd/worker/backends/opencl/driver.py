@@ -9,15 +9,16 @@ from pathlib import Path
 import pyopencl as cl
 from msgspec.structs import replace
 
+from clwatch.languages.binaries import SPIRV
 from clwatch.protocol.errors import ClwatchError, UnavailableError
 from clwatch.protocol.record import digest
 from clwatch.protocol.report import Kernel
 from clwatch.protocol.target import Target
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.backends import crashes
-from clwatchd.worker.backends.interface import Build, Compiled, file_identity
-from clwatchd.worker.backends.opencl import devices, icd, queries
-from clwatchd.worker.backends.opencl.vendor import RefusedError, vendor_of
+from clwatchd.worker.backends.interface import Build, Compiled, file_identity, with_figures
+from clwatchd.worker.backends.opencl import devices, icd, linking, queries
+from clwatchd.worker.backends.opencl.vendor import RefusedError, Vendor, vendor_of
 from clwatchd.worker.unit import Unit
 
 _SOURCE_FAULTS = (
@@ -76,9 +77,21 @@ class Driver:
 
     def build(self, unit: Unit) -> Iterator[Build]:
         try:
-            yield from self._stages(unit)
+            is_indirect = (unit.linked or _is_spirv(unit)) and self._vendor == Vendor()
+            yield from self._through_binary(unit) if is_indirect else self._stages(unit)
         except RefusedError as error:
             yield Build("error", self._worded(unit, str(error)), added_options=self._vendor.options)
+
+    def _through_binary(self, unit: Unit) -> Iterator[Build]:
+        """Lists the program as the driver's own binary, with the log and signatures that the API told first."""
+        program = self._program(unit)
+        told = self._described(unit, program)
+        if not told.kernels:
+            yield told
+            return
+        signatures = {name: Kernel(arguments=one.figures.arguments) for name, one in told.kernels.items()}
+        for build in self._stages(replace(unit, language="binary", text=program.binaries[0], linked=())):
+            yield with_figures(replace(build, log=told.log), signatures)
 
     def _stages(self, unit: Unit) -> Iterator[Build]:
         program = self._program(unit)
@@ -103,9 +116,10 @@ class Driver:
             if any(one.arguments is None for one in told.values()):
                 missing["arguments"] = _NO_ARGUMENTS
         kernels = {name: Compiled(figures, None) for name, figures in told.items()}
-        return Build(
-            "ok", queries.log(program, device), kernels, {}, missing, added_options=self._vendor.options
+        log = (program.compile_log if isinstance(program, linking.Linked) else "") + queries.log(
+            program, device
         )
+        return Build("ok", log, kernels, {}, missing, added_options=self._vendor.options)
 
     def _with_arguments(self, unit: Unit, kernels: dict[str, Kernel]) -> dict[str, Kernel]:
         """After `_ARGUMENT_INFO_FAULT`: asks a second build, in which every kernel has an argument."""
@@ -134,7 +148,14 @@ class Driver:
                 options += ["-cl-kernel-arg-info"] * describe + [
                     f"-I{folder}" for folder in unit.include_dirs
                 ]
+                if unit.linked:
+                    return linking.linked(context, device, unit, options, self._worded)
                 program = cl._cl._Program(context, unit.text)
+            elif binary is None and _is_spirv(unit):
+                if "SPIR-V" not in (devices.ask(device, "IL_VERSION") or ""):
+                    raise RefusedError(f"note: {unit.target.compiler} takes no SPIR-V\n")
+                options += ["-cl-kernel-arg-info"] * describe
+                program = cl._cl._create_program_with_il(context, unit.text)
             else:
                 program = cl._cl._Program(context, [device], [binary or self._vendor.loadable(unit)])
             program._build(" ".join(options).encode(), [device])
@@ -149,6 +170,10 @@ class Driver:
             reason = cl.status_code.to_string(error.code, "ERROR_%d")  # type: ignore[operator]
             raise RefusedError(log or f"error: the driver refused {unit.source}: CL_{reason}\n") from error
         return cl.Program(program)
+
+
+def _is_spirv(unit: Unit) -> bool:
+    return unit.language == "binary" and unit.text.startswith(SPIRV)
 
 
 def _devices(library: str, scratch: Path) -> list[cl.Device]:

@@ -63,7 +63,8 @@ def _arguments(kernel: Any) -> tuple[Argument, ...] | None:
     try:
         return tuple(
             Argument(
-                name=kernel.get_arg_info(index, info.NAME),
+                # PoCL's headers rename whatever is called like a built-in function, such as `step`.
+                name=kernel.get_arg_info(index, info.NAME).removeprefix("_cl_"),
                 type=kernel.get_arg_info(index, info.TYPE_NAME),
                 address_space=_SPACES.get(kernel.get_arg_info(index, info.ADDRESS_QUALIFIER), "private"),
                 access=_ACCESS.get(kernel.get_arg_info(index, info.ACCESS_QUALIFIER)),

@@ -12,6 +12,7 @@ import numpy as np
 import pyopencl as cl
 from msgspec.structs import replace
 
+from clwatch.languages import cltypes
 from clwatch.languages.binaries import POCL
 from clwatch.protocol.snapshot import LanguageName
 from clwatch.protocol.target import Target
@@ -27,6 +28,9 @@ _REFUSALS = (
     cl.status_code.INVALID_WORK_GROUP_SIZE,
     cl.status_code.INVALID_WORK_ITEM_SIZE,
     cl.status_code.INVALID_GLOBAL_WORK_SIZE,
+    cl.status_code.INVALID_GLOBAL_OFFSET,
+    cl.status_code.INVALID_KERNEL_ARGS,
+    cl.status_code.IMAGE_FORMAT_NOT_SUPPORTED,
     cl.status_code.OUT_OF_RESOURCES,
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
 )
@@ -34,6 +38,9 @@ _REFUSALS = (
 _VARIABLES = re.compile(rb"pocl\.gvar\.init|\.nv\.global|\n(?:\.visible )?\.global \.align")
 # PoCL 3 keeps them in a kernel's shared object, which it opens once for each distinct binary.
 _IN_SHARED_OBJECT = re.compile(rb"\0\.(?:bss|data)\0")
+# By their numbers in OpenCL's header, as pyopencl has no name for some.
+_ORDERS = {name: number for number, name in enumerate(cltypes.CHANNELS, 0x10B0)}
+_CHANNEL_TYPES = {name: number for number, name in enumerate(cltypes.FORMATS, 0x10D0)}
 _LOADS = itertools.count()
 
 
@@ -110,15 +117,20 @@ class OpenClDevice(Device):
         return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
 
     def region(self, buffer: cl.Buffer, offset: int, size: int) -> cl.Buffer:
+        if offset % (alignment := self._queue.device.mem_base_addr_align // 8 or 1):
+            raise RejectedError(f"on this device a sub-buffer must start at a multiple of {alignment} bytes")
         return buffer.get_sub_region(offset, size)
 
-    def image(self, kind: str, size: Size, channels: str, pixel_format: str) -> cl.Image:
-        order = getattr(cl.channel_order, channels.upper())
-        pixel = cl.ImageFormat(order, getattr(cl.channel_type, pixel_format.upper()))
+    def image(self, kind: str, size: Size, channels: str, pixel_format: str, over: Any = None) -> cl.Image:
+        pixel = cl.ImageFormat(_ORDERS[channels], _CHANNEL_TYPES[pixel_format])
+        shape: Any = cl.ImageDescriptor()
+        name = kind.removesuffix("_t").removesuffix("_depth").upper()
+        shape.image_type, shape.shape, shape.pitches = getattr(cl.mem_object_type, name), size, (0, 0)
+        shape.array_size = size[-1] if "array" in kind else 0
+        shape.num_mip_levels = shape.num_samples = 0
+        shape.buffer = over
         try:
-            return cl.create_image(
-                self._context, cl.mem_flags.READ_WRITE, pixel, size, is_array="array" in kind
-            )
+            return cl.Image(self._context, cl.mem_flags.READ_WRITE, pixel, desc=shape)
         except cl.Error as error:
             raise RejectedError(error) from None
 
@@ -181,5 +193,6 @@ class OpenClDevice(Device):
     def launched(
         self, binary: bytes, kernel: str, global_size: Size, local_size: Size | None, source: Unit | None
     ) -> tuple[Size, str, Listing | None] | None:
+        source = None if source and source.linked else source  # its lines come from a build of one text
         ran = launched_listing(self._driver, binary, kernel, global_size, local_size, source)
         return (ran.local_size, ran.code_sha256, ran.listing) if ran else None
