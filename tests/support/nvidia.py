@@ -2,9 +2,9 @@
 
 import pytest
 
-from clwatchd.toolchains import libclc, nvidia
+from clwatchd.toolchains import nvidia
 
 needs_offline_nvidia = pytest.mark.skipif(
-    not (nvidia.locate() and libclc.library("nvptx64--nvidiacl.bc")),
-    reason="needs the `nvidia` extra, clang-22 and libclc-22",
+    not (nvidia.locate() and nvidia.compilers()),
+    reason="needs the `nvidia` extra and libnvidia-nvvm: run .ci/install-nvvm",
 )

@@ -2,8 +2,9 @@
 
 import pytest
 
-from clwatchd.toolchains import embedded, libclc
+from clwatchd.toolchains import embedded
 from clwatchd.toolchains.backends import BACKENDS
+from clwatchd.toolchains.nvidia import compilers
 from support.worker import Worker
 
 
@@ -28,8 +29,8 @@ def cpu(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def nvidia(tmp_path_factory):
-    if not (found := BACKENDS["nvidia"].locate()) or not libclc.library("nvptx64--nvidiacl.bc"):
-        pytest.skip("needs the `nvidia` extra, clang-22 and libclc-22")
+    if not (found := BACKENDS["nvidia"].locate()) or not compilers():
+        pytest.skip("needs the `nvidia` extra and libnvidia-nvvm: run .ci/install-nvvm")
     with Worker(found[0], tmp_path_factory.mktemp("nvidia")) as worker:
         yield worker
 

@@ -89,11 +89,11 @@ def test_edited_assembly_shows_what_changed_from_the_original(user, tmp_path):
 
 
 @needs_offline_nvidia
-def test_ptx_needs_no_clang(tmp_path):
+def test_ptx_needs_no_opencl_compiler(tmp_path):
     """As on a machine with a GPU, whose driver made the PTX: only the comparison is lost."""
     ptx = Origin("k.cl").comment(LANGUAGES["ptx"]) + (DATA / "h100" / "saxpy.ptx").read_bytes()
-    write(tmp_path, {"k.cl": kernel(), "k.ptx": ptx})
-    with User(tmp_path / "home", PATH=str(tmp_path)) as user:
+    write(tmp_path, {"k.cl": kernel(), "k.ptx": ptx, "lib/libnvidia-nvvm.so.4": ""})
+    with User(tmp_path / "home", LD_LIBRARY_PATH=str(tmp_path / "lib")) as user:
         (result,) = user.json("build", "k.ptx", "-t", "sm_90", cwd=tmp_path)["results"]
     assert result["status"] == "ok" and "baseline" in result["missing"]
 

@@ -19,7 +19,6 @@ needs_ocloc = pytest.mark.skipif(not shutil.which("ocloc"), reason="needs intel-
 TARGETS = [
     *("cpu", "gfx1100", "gfx1100-wave64", "gfx90a", "spirv"),
     pytest.param("sm_90", marks=needs_offline_nvidia),
-    pytest.param("sm_120", marks=needs_offline_nvidia),
     pytest.param("intel-dg2", marks=needs_ocloc),
 ]
 FIGURES = ("vector_registers", "scalar_registers", "local_bytes", "code_bytes", "code_sha256")

@@ -37,7 +37,6 @@ def script(path, text):
         ("amd", "gfx1100", ["-mllvm", "-unroll-threshold=100"]),  # which is built in a copy of the worker
         ("spirv", "spirv", []),
         ("cypress", "cypress", []),
-        ("nvidia", "sm_90", []),
         ("intel", "intel-dg2", []),
     ],
 )

@@ -1,13 +1,16 @@
 """NVIDIA's driver on a real GPU."""
 
 import functools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import clwatch
 from clwatchd.toolchains import nvidia, opencl
 from clwatchd.worker.backends.nvidia import cubin, ptxas
 from support.programs import HEADER, SOURCES, launch, listing, nested, places
+from support.user import write
 from support.worker import Worker
 
 pytestmark = pytest.mark.gpu
@@ -157,3 +160,58 @@ def test_a_cubin_is_a_source_too(build):
         assert again.kernels[name].code_sha256 == kernel.code_sha256
         assert again.kernels[name].instructions == kernel.instructions
     assert ptxas.describe(nvidia.programs("ptxas")[0]).release in listing(original, "one")
+
+
+@pytest.fixture(scope="module")
+def offline(stages, tmp_path_factory):
+    chip = stages("kernel void k(int a) {}")[-1].kernels["k"].processor
+    with Worker(nvidia.locate()[0], tmp_path_factory.mktemp("offline")) as worker:
+        yield functools.partial(worker.build, chip)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *("", "-cl-std=CL1.1", "-cl-std=CL2.0", "-cl-std=CL3.0", "-cl-std=CLC++", "-cl-opt-disable"),
+        *("-cl-fp32-correctly-rounded-divide-sqrt", "-cl-denorms-are-zero -cl-mad-enable", "-Wall"),
+        *("-cl-nv-maxrregcount=24", "-cl-nv-opt-level=1", "-cl-uniform-work-group-size"),
+    ],
+)
+def test_the_offline_target_answers_as_the_driver_does(build, offline, options):
+    source = """kernel void k(global float *x, read_only image2d_t in, write_only image2d_t out) {
+        int i = get_global_id(0);
+        x[i] = sqrt(x[i]) / x[__OPENCL_VERSION__] + x[1] * x[__NV_CL_C_VERSION] + read_imagef(in, (int2)i).x;
+        write_imagef(out, (int2)i, (float4)x[2]);
+    }"""
+    drivers, ours = (one(source, options=options.split()) for one in (build, offline))
+    assert (ours.status, ours.diagnostics) == (drivers.status, drivers.diagnostics)
+    assert [(k.code_sha256, k.arguments, k.line) for k in ours.kernels.values()] == [
+        (k.code_sha256, k.arguments, k.line) for k in drivers.kernels.values()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("include", "value"),
+    [
+        ('#include "v.h"', 1),  # the one beside the source shadows the one in the include folder
+        ("#include <v.h>", 2),
+        ('#include "{top}/far/v.h"', 3),
+        ('#define NAME "v.h"\n#include NAME', 1),
+        ('#define NAME "{top}/far/v.h"\n#include NAME', 3),
+        ("#define QUOTED(x) #x\n#include QUOTED(../inc/v.h)", 2),
+    ],
+)
+def test_the_driver_reads_the_header_that_is_meant(stages, run, user, tmp_path, include, value):
+    def computed():
+        (result,) = clwatch.build(tmp_path / "p/src/k.cl", targets="gpu", run=False)
+        assert result.ok and (result.kernels["k"].line, result.diagnostics) == (include.count("\n") + 2, ())
+        built = SimpleNamespace(files={"program.bin": result.read("program.bin")})
+        return run(built, "k", "1", "1", np.zeros(1, np.int32))[0]
+
+    headers = {1: "p/src/v.h", 2: "p/inc/v.h", 3: "far/v.h"}
+    source = include.format(top=tmp_path) + "\nkernel void k(global int *p) { *p = V; }\n"
+    write(tmp_path, {name: f"#define V {number}\n" for number, name in headers.items()})
+    write(tmp_path, {"p/src/k.cl": source, "p/clwatch.toml": 'include = ["inc", "../far"]'})
+    assert computed() == value
+    write(tmp_path, {headers[value]: "#define V 77\n"})
+    assert computed() == 77

@@ -1,13 +1,15 @@
-"""The `sm_*` targets, with the real clang, ptxas and nvdisasm."""
+"""The `sm_*` targets, with NVIDIA's real compiler, ptxas and nvdisasm."""
 
 import random
 import re
 
 import pytest
 
+from clwatch.protocol.report import Argument
 from clwatchd.toolchains import nvidia
 from clwatchd.worker.backends.interface import UnreadableError
 from clwatchd.worker.backends.nvidia import cubin, ptxas
+from support.building import Rig
 from support.nvidia import needs_offline_nvidia
 from support.programs import DATA, SOURCES, listing, places
 from support.worker import Worker
@@ -28,14 +30,64 @@ def calls(worker):
     return worker.build("sm_90", SOURCES, sources=["calls.cl"])
 
 
-def test_a_build_is_marked_as_clangs_and_lists_no_twin(worker, calls):
-    assert "not NVIDIA's front end" in worker.targets["sm_90"].compiler
-    assert calls.status == "ok" and list(calls.kernels) == ["one", "one_more", "caller"]
-    assert not any(
-        b"__clang_ocl_kern_imp" in data for name, data in calls.files.items() if name.endswith("isa")
-    )
+def test_a_build_names_its_compiler_and_places_each_kernel_at_its_name(worker, calls):
+    assert worker.targets["sm_90"].compiler.startswith("NVIDIA's OpenCL compiler")
+    assert (calls.status, calls.missing, places(calls, "warning")) == ("ok", {}, [])
+    assert {name: (kernel.file, kernel.line) for name, kernel in calls.kernels.items()} == {
+        "one": ("calls.cl", 12),
+        "one_more": ("calls.cl", 17),
+        "caller": ("calls.cl", 33),
+    }
     assert "CALL" in listing(calls, "one") and "CALL" not in listing(calls, "one_more")
-    assert b".reqntid 64, 2, 1" in calls.files["program.ptx"]
+    assert calls.kernels["one_more"].required_work_group == (64, 2, 1)
+    assert b"/cwd" not in calls.files["program.ptx"]
+
+
+def test_the_instructions_of_an_image_filter_are_those_of_an_h100s_own_build(worker):
+    def opcodes(built):
+        return sorted(re.findall(r"(?m)^ +(\S+)", listing(built, "edges")))
+
+    drivers = worker.build("sm_90", {"k.ptx": (DATA / "h100" / "edges.ptx").read_bytes()}, language="ptx")
+    assert opcodes(worker.build("sm_90", SOURCES, sources=["edges.cl"])) == opcodes(drivers)
+
+
+@pytest.mark.parametrize("neighbour", ["", "kernel void none(void) {}"])
+def test_arguments_are_described_even_beside_a_kernel_that_has_none(worker, neighbour):
+    source = """typedef struct { int a; } S;
+    kernel void k(global const float *restrict x, constant int *c, local uint4 *l, S s,
+                  read_only image2d_t i, write_only image3d_t o, sampler_t m) {}"""
+    built = worker.build("sm_90", source + neighbour)
+    assert built.status == "ok" and built.kernels["k"].arguments == (
+        Argument("x", "float*", "global", const=True),
+        Argument("c", "int*", "constant", const=True),
+        Argument("l", "uint4*", "local"),
+        Argument("s", "S", "private"),
+        Argument("i", "image2d_t", "global", "read_only"),
+        Argument("o", "image3d_t", "global", "write_only"),
+        Argument("m", "sampler_t", "private"),
+    )
+    assert not neighbour or built.kernels["none"].arguments == ()
+
+
+def test_divisions_and_roots_follow_the_options_of_each_build_alone(worker):
+    def instructions(*options):
+        source = "kernel void k(global float *x) { x[0] /= x[1]; x[2] = sqrt(x[3]); }"
+        ptx = worker.stages("sm_90", source, options=options)[0].files["program.ptx"]
+        return re.findall(r"(?:div|sqrt)\.\w+", ptx.decode())
+
+    assert instructions("-cl-fp32-correctly-rounded-divide-sqrt") == ["div.rn", "sqrt.rn"]
+    assert instructions("-cl-fast-relaxed-math") == ["div.approx", "sqrt.approx"]
+    assert instructions() == ["div.full", "sqrt.approx"]
+
+
+def test_nvidias_macros_and_the_built_ins_of_each_version_are_there(worker):
+    source = """#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+    _Static_assert(__NV_CL_C_VERSION == 300 && cl_nv_pragma_unroll, "");
+    kernel void k(global half *h) {
+        h[get_global_linear_id()] *= h[get_work_dim() + get_global_offset(0)];
+        printf("%d", ctz((int)*h));
+    }"""
+    assert worker.build("sm_90", source, options=["-cl-std=CL3.0"]).status == "ok"
 
 
 def test_our_ptx_and_cubin_give_the_same_code_again(worker, calls):
@@ -54,34 +106,6 @@ def test_a_register_limit_spills(worker, option):
     assert kernel.vector_registers == 32 and kernel.spill_bytes > 0 and kernel.scratch_bytes > 0
 
 
-def test_the_newest_chip_builds_with_libdevice(worker):
-    source = "kernel void k(global float *x) { *x = isinf(*x) ? 0 : pow(sin(*x), x[1]); }"
-    built = worker.build(list(worker.targets)[-1], source)
-    assert built.status == "ok" and "FFMA" in listing(built, "k")
-
-
-def test_native_functions_are_the_gpus_own(worker):
-    source = """kernel void k(global float4 *x) {
-        *x = native_exp(x[1]) + native_log(x[2]) + native_log10(x[3].x) + native_powr(x[4], x[5]);
-    }"""
-    code = listing(worker.build("sm_90", source), "k")
-    assert (code.count("MUFU.EX2"), code.count("MUFU.LG2")) == (8, 9)
-
-
-def test_a_program_may_redefine_a_native_function(worker):
-    source = "#define native_exp exp\nkernel void k(global float *x) { *x = native_exp(*x); }"
-    assert worker.build("sm_90", source, options=["-Werror"]).status == "ok"
-
-
-def test_the_global_offset_is_read_where_nvidias_compiler_reads_it(worker):
-    def launch_constants(built):  # the arguments follow these
-        return set(re.findall(r"c\[0x0\]\[0x(\w\w)\]", listing(built, "saxpy")))
-
-    nvidias = worker.build("sm_90", {"k.ptx": (DATA / "h100" / "saxpy.ptx").read_bytes()}, language="ptx")
-    ours = worker.build("sm_90", SOURCES, sources=["saxpy.cl"])
-    assert b"%envreg3" in ours.files["program.ptx"] and launch_constants(ours) == launch_constants(nvidias)
-
-
 def test_atomics_of_64_bits(worker):
     source = """#define ALL(p) atom_add(p, 2) + atom_dec(p) + atom_xchg(p, 3) + atom_cmpxchg(p, 1, 2) + atom_min(p, 4)
     kernel void k(global long *a, local ulong *b) { a[1] = ALL(a) + ALL(b); }"""
@@ -94,29 +118,30 @@ def test_atomics_of_64_bits(worker):
 def test_what_ptxas_refuses_points_at_the_source(worker):
     built = worker.build("sm_90", 'kernel void k(global int *p)\n{\n    asm volatile("bogus;");\n}')
     assert built.status == "error" and places(built, "error") == [("k.cl", 3, None)]
-    built = worker.build(
-        "sm_90", "kernel void k(global int *p, image2d_array_t a) { *p = get_image_width(a); }"
-    )
-    assert built.status == "error" and b"lacks that image function" in built.files["build.log"]
 
 
-def test_images_are_fetched_as_nvidias_compiler_fetches_them(worker):
-    def fetches(built):
-        return re.findall(r"(?m)^ +((?:TLD|TEX|TXQ)\S*)", listing(built, "edges"))
+def test_the_edited_kernel_comes_first(tmp_path):
+    def program(value):
+        bulk = "kernel void bulk(global float *x) {\n#pragma unroll\n"
+        bulk += "for (int i = 0; i < 300; i++) x[i] = x[(int)x[i + 1]] / x[i + 2]; }\n"
+        return {"k.cl": f"{bulk}kernel void k(global int *p) {{ *p = {value}; }}".encode()}
 
-    nvidias = worker.build("sm_90", {"k.ptx": (DATA / "h100" / "edges.ptx").read_bytes()}, language="ptx")
-    ours = worker.build("sm_90", SOURCES, sources=["edges.cl"])
-    assert sorted(fetches(ours)) == sorted(fetches(nvidias)) and len(fetches(ours)) >= 9
+    with Rig(nvidia.locate()[0], tmp_path) as rig:
+        first, *_, final = [rig.stages(rig.inputs("sm_90", program(value))) for value in (7, 8)][-1]
+    assert first.files["program.ptx"].startswith(b"// PARTIAL") and list(first.kernels) == ["k"]
+    assert first.kernels["k"].arguments == final.kernels["k"].arguments and len(final.kernels) == 2
 
 
-@pytest.mark.parametrize("options", [(), ("-cl-opt-disable",)])
-def test_every_kind_of_image_access_builds(worker, options):
-    built = worker.build("sm_90", (DATA / "sampling.opencl").read_bytes(), options=options)
-    assert built.status == "ok" and "SUST" in listing(built, "writes") + listing(built, "integers")
-    ptx = built.files["program.ptx"].decode()
-    assert re.findall(r"\.param \.(\w+ref) reads_", ptx) == ["texref", "samplerref"]
-    assert "addr_mode_2 = wrap, filter_mode = linear }" in ptx
-    assert "addr_mode_2 = clamp_to_border, filter_mode = nearest, force_unnormalized_coords = 1 }" in ptx
+def test_cpp_is_refused_by_name(worker):
+    built = worker.build("sm_90", {"k.clcpp": "kernel void k(int a) {}"}, language="clcpp")
+    assert built.status == "error" and "k.clcpp is C++ for OpenCL" in built.diagnostics[0].message
+
+
+def test_ptx_that_is_only_labelled_newer_than_ptxas_builds(worker):
+    newer = CALLS.replace(b".version 9.0", b".version 99.0")
+    assert "BAR.SYNC" in listing(worker.build("sm_90", {"k.ptx": newer}, language="ptx"), "one_more")
+    built = worker.build("sm_90", {"k.ptx": newer.replace(b"bar.sync", b"bar.newer")}, language="ptx")
+    assert built.status == "error" and ".newer" in built.diagnostics[0].message
 
 
 def test_edited_ptx_as_saved_on_windows(worker):

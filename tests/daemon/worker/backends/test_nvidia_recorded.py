@@ -133,7 +133,7 @@ def test_messages_name_the_users_files(name, expected, tmp_path, monkeypatch):
         "/p", {path: sha256(data) for path, data in files.items()}, {sha256(d): d for d in files.values()}
     )
     recipe = Recipe(H100, "opencl", ("my dïr/k é.cl",), {"V": "(1 + 2)"}, (), ("my dïr",))
-    log = nvidia.log(Stage(tmp_path).enter(recipe, tree), recorded(name))
+    log = nvidia.VENDOR.log(Stage(tmp_path).enter(recipe, tree), recorded(name))
     assert [(d.file, d.severity, d.line, d.column) for d in parse_log(log)] == [
         (HEADER, *e) for e in expected
     ]
@@ -142,7 +142,7 @@ def test_messages_name_the_users_files(name, expected, tmp_path, monkeypatch):
 
 def test_a_mistake_in_edited_ptx_has_its_line():
     log = "ptxas application ptx input, line 44; error   : Not a name of any known instruction: 'rat'\n"
-    (found,) = parse_log(nvidia.log(Unit(H100, "ptx", "k.ptx", b"", (), ()), log))
+    (found,) = parse_log(nvidia.VENDOR.log(Unit(H100, "ptx", "k.ptx", b"", (), ()), log))
     assert (found.file, found.line, found.severity) == ("k.ptx", 44, "error")
 
 

@@ -1,6 +1,6 @@
-"""Makes the build log of NVIDIA's driver name the user's files.
+"""Makes the build log of NVIDIA's OpenCL compiler name the user's files.
 
-Its compiler obeys `#line` in line tables but not in messages: there the main text is `<kernel>`,
+It obeys `#line` in line tables but not in messages: there the main text is `<kernel>`,
 a header has the path that it was opened by, and lines are counted as they lie in our copy.
 """
 
@@ -19,6 +19,16 @@ _NOINLINE = re.compile(
     r"(?m)^(.*)\((\d*)\): Warning: Function (\S+) is a kernel, so overriding noinline.*\n?"
 )
 _LONGEST_PATH = 4096
+_UNKNOWN_STANDARD = "Error parsing value of -cl-std flag!"
+
+
+def explained(unit: Unit, log: str) -> str:
+    """Rewords a complaint about an option that the user of a `.clcpp` file never wrote."""
+    if _UNKNOWN_STANDARD in log and any(
+        option.upper().startswith("-CL-STD=CLC++") for option in unit.options
+    ):
+        return f"error: NVIDIA's compiler takes only OpenCL C, and {unit.source} is C++ for OpenCL\n"
+    return log
 
 
 def placed(unit: Unit, log: str) -> str:

@@ -1,5 +1,6 @@
 """The stages from PTX to SASS, which are the same with a GPU and without one."""
 
+import os
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -7,9 +8,9 @@ from msgspec.structs import replace
 
 from clwatch.protocol.report import Kernel
 from clwatchd.worker.analysis.listing import Instruction, Listing, Place
-from clwatchd.worker.analysis.ptx import Module
+from clwatchd.worker.analysis.ptx import Module, relative_to
 from clwatchd.worker.backends.interface import Build, UnreadableError, with_figures
-from clwatchd.worker.backends.nvidia import cubin, nvdisasm, ptxas
+from clwatchd.worker.backends.nvidia import cubin, driver_log, nvdisasm, ptxas
 from clwatchd.worker.unit import Unit
 
 _TO_ASCII = bytes(range(128)) + b"?" * 128
@@ -28,17 +29,28 @@ def placer(unit: Unit, module: Module | None) -> Callable[[int], Place]:
     return lambda line: places().get(line, (None, None))
 
 
-def with_ptx(unit: Unit, build: Build, ptx: bytes, module: Module) -> Build:
-    """The first stage: the IL, and each kernel's name and place."""
+def compilers_log(unit: Unit, text: str) -> str:
+    """The log of NVIDIA's OpenCL compiler, in the user's files and lines."""
+    return ptxas.in_clangs_words(
+        driver_log.placed(unit, driver_log.explained(unit, text)), placer(unit, None)
+    )
+
+
+def first_stage(unit: Unit, base: Build) -> tuple[Build, Module]:
+    """The IL, and each kernel's name and place. For source, `base` has the compiler's raw log and binary."""
+    ptx = as_ptx(
+        relative_to(os.getcwdb(), base.files.get("program.bin", b"")) if unit.is_source else unit.text
+    )
+    module, named = Module(ptx), driver_log.definitions(base.log)
     figures = {}
     for name, function in module.kernels.items():
         file, line = module.start(function) if unit.is_source else (unit.source, function.line)
-        if name in build.kernels and build.kernels[name].figures.line:
-            file = line = None  # the compiler's own answer is the line of the name, not of the brace
+        file, line = named.get(name, (file, line))
         required = function.required_work_group
         figures[name] = Kernel(wave_size=cubin.WARP, required_work_group=required, file=file, line=line)
-    files = {"program.ptx": ptx, "program.bin": ptx}
-    return replace(with_figures(build, figures), status="partial", files=build.files | files)
+    files = base.files | {"program.ptx": ptx, "program.bin": ptx}
+    log = compilers_log(unit, base.log)
+    return replace(with_figures(base, figures), status="partial", log=log, files=files), module
 
 
 def assembled(

@@ -16,6 +16,8 @@ from clwatchd.worker.backends import tool
 _MESSAGE = re.compile(r"(?m)^(?:ptxas )?(?:.*?, line (\d{1,9}); )?(error|fatal|warning) +: (.*)\n?")
 _IDLE = re.compile(r"(?m)^ptxas .*(?:: Compile time = |'--position-independent-code' is a deprecated).*\n?")
 _ENTRY = re.compile(r"Compiling entry function '([^']+)' for '(\w+)'")
+_VERSION = re.compile(rb"(?m)^[ \t]*\.version[ \t]+[\d.]+")
+_TOO_NEW = re.compile(r"Unsupported \.version [\d.]+; current version is '([\d.]+)'")
 _WITH_VALUE = {"-cl-nv-maxrregcount": "--maxrregcount", "-cl-nv-opt-level": "--opt-level"}
 
 
@@ -55,6 +57,23 @@ def assemble(ptxas: Ptxas, ptx: bytes, architecture: str, options: Sequence[str]
         flags = ("-v", "-lineinfo", "-arch", architecture, *ptxas.fixed_options, *_translated(options))
         outcome = tool.run(ptxas.path, *flags, "program.ptx", "-o", "program.cubin", cwd=folder)
         return replace(outcome, output=(folder / "program.cubin").read_bytes() if outcome.ok else b"")
+
+
+def assemble_any_version(
+    assemblers: Sequence[Ptxas], ptx: bytes, architecture: str, options: Sequence[str]
+) -> tuple[Ptxas, tool.Outcome]:
+    """With the first that knows the PTX's version, or else with the last, as if it were of an older one.
+
+    A driver labels all its PTX with its newest version, even for chips that the ptxas of that version has
+    dropped. ptxas still refuses each instruction that it does not know.
+    """
+    older = ptx
+    for assembler in assemblers:
+        made = assemble(assembler, ptx, architecture, options)
+        if not (known := _TOO_NEW.search(made.log)):
+            return assembler, made
+        older = _VERSION.sub(f".version {known[1]}".encode(), ptx, count=1)
+    return assembler, assemble(assembler, older, architecture, options)
 
 
 def joined(options: Sequence[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """NVIDIA's driver. Its program binary is PTX, and it also loads a cubin, so the SASS shown is what runs."""
 
-import os
 import re
 from collections.abc import Iterator
 
@@ -11,7 +10,7 @@ from clwatch.protocol.report import Kernel
 from clwatchd.toolchains import nvidia
 from clwatchd.worker.analysis import ptx as ptx_text
 from clwatchd.worker.backends.interface import Build, file_identity, with_figures
-from clwatchd.worker.backends.nvidia import cubin, driver_log, lowering, ptxas
+from clwatchd.worker.backends.nvidia import cubin, driver_log, lowering, nvvm, ptxas
 from clwatchd.worker.backends.opencl.vendor import RefusedError, Vendor
 from clwatchd.worker.unit import Unit
 
@@ -26,21 +25,12 @@ def loadable(unit: Unit) -> bytes:
     return lowering.as_ptx(unit.text) + b"\0"
 
 
-def log(unit: Unit, text: str) -> str:
-    """The driver's log, in the user's files and lines."""
-    return ptxas.in_clangs_words(driver_log.placed(unit, text), lowering.placer(unit, None))
-
-
 def stages(unit: Unit, base: Build) -> Iterator[Build]:
-    binary = base.files.get("program.bin", b"")
-    if cubin.is_cubin(binary):
+    if cubin.is_cubin(base.files.get("program.bin", b"")):
         yield from lowering.of_cubin(unit, base)
         return
-    ptx = lowering.as_ptx(ptx_text.relative_to(os.getcwdb(), binary) if unit.is_source else unit.text)
-    module = ptx_text.Module(ptx)
-    places = {name: Kernel(file=f, line=n) for name, (f, n) in driver_log.definitions(base.log).items()}
-    start = with_figures(replace(base, log=log(unit, base.log)), places)
-    first = with_figures(lowering.with_ptx(unit, start, ptx, module), _drivers_figures(base))
+    first, module = lowering.first_stage(unit, base)
+    first = with_figures(first, _drivers_figures(base))
     yield first
 
     # The driver compiles for the GPU's own features, `sm_90a`, where the PTX says `sm_90`.
@@ -51,7 +41,7 @@ def stages(unit: Unit, base: Build) -> Iterator[Build]:
         if _major(assembler.release) > _major(_cuda_release()):
             reasons.append(f"a cubin from {name} does not load in a driver for CUDA {_cuda_release()}")
             continue
-        made = ptxas.assemble(assembler, ptx, architecture, unit.options)
+        made = ptxas.assemble(assembler, first.files["program.ptx"], architecture, unit.options)
         if made.output:
             start = replace(first, log=driver_log.placed(unit, _REPORT.sub("", base.log)))
             note = f"SASS from {name}. program.bin is this very code."
@@ -105,5 +95,7 @@ def _major(release: str) -> int:
 
 
 _NO_CACHE = {"CUDA_CACHE_DISABLE": "1"}  # a build that the driver finds there has no figures in its log
-_OPTIONS = ("-nv-line-info", "-cl-nv-verbose")
-VENDOR = Vendor(_NO_CACHE, _OPTIONS, lambda: file_identity(*nvidia.readable()), loadable, log, stages)
+_OPTIONS = (*nvvm.OPTIONS, "-cl-nv-verbose")
+VENDOR = Vendor(
+    _NO_CACHE, _OPTIONS, lambda: file_identity(*nvidia.readable()), loadable, lowering.compilers_log, stages
+)

@@ -1,0 +1,99 @@
+"""NVIDIA's OpenCL compiler, called as its driver calls it. It needs no GPU.
+
+NVIDIA does not document these entry points, so a test build must succeed before any result is believed.
+"""
+
+import ctypes
+import os
+import re
+
+from msgspec.structs import replace
+
+from clwatch.languages import LANGUAGES
+from clwatch.protocol.errors import UnavailableError
+from clwatchd.toolchains import nvidia
+from clwatchd.worker.analysis.ptx import Module
+from clwatchd.worker.backends.interface import Build
+from clwatchd.worker.backends.nvidia import ptxas
+from clwatchd.worker.unit import Unit
+
+OPTIONS = ("-nv-line-info",)
+"""What clwatch adds to the user's options, with a driver and without one."""
+
+_ENTRY_POINTS = ("NvCliCompileProgram", "NvCliCompileLogFree", "NvCliCompiledProgramFree")
+_UNKNOWN_CHIP = re.compile(r"libnvvm : error: -arch=compute_(\d+[a-z]?) is an unsupported option")
+
+
+class _SymbolInfo(ctypes.Structure):
+    """`Dl_info`."""
+
+    _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
+
+
+class Nvvm:
+    def __init__(self) -> None:
+        """Raises UnavailableError."""
+        try:
+            library = _library()
+            self._compile, self._free_log, self._free_ptx = (getattr(library, name) for name in _ENTRY_POINTS)
+        except (OSError, AttributeError) as error:
+            raise UnavailableError(
+                f"OpenCL source needs NVIDIA's compiler ({error}); install {nvidia.GET_COMPILER}"
+            ) from error
+        info = _SymbolInfo()
+        ctypes.CDLL(None).dladdr(self._compile, ctypes.byref(info))
+        self.path: str = os.path.realpath(os.fsdecode(info.file))
+        release = re.search(r"\.so\.(\d{3}[\d.]*)$", self.path)
+        self.name = "NVIDIA's OpenCL compiler" + (f" {release[1]}" if release else "")
+        self._is_proved = False
+
+    def translate(self, unit: Unit) -> Build:
+        """As a driver's own build: the raw log, and PTX for `program.bin`. Raises UnavailableError."""
+        if not self._is_proved:
+            self._prove(unit)
+        return self._translate(unit)
+
+    def _prove(self, unit: Unit) -> None:
+        made = self._translate(replace(unit, text=LANGUAGES["opencl"].sample, options=(), include_dirs=()))
+        if not Module(made.files.get("program.bin", b"")).kernels:
+            reason = made.log.strip().partition("\n")[0] or "it gives no kernel"
+            raise UnavailableError(
+                f"{self.path} fails a test build ({reason}); install {nvidia.GET_COMPILER}"
+            )
+        self._is_proved = True
+
+    def _translate(self, unit: Unit) -> Build:
+        options = (*_drivers_options(unit), *ptxas.joined(unit.options), *OPTIONS, "-cl-kernel-arg-info")
+        words = " ".join((*options, *(f"-I{folder}" for folder in unit.include_dirs))).encode()
+        text, length = ctypes.c_char_p(unit.text), ctypes.c_size_t(len(unit.text))
+        log, ptx = ctypes.c_char_p(), ctypes.c_char_p()
+        failed = self._compile(
+            ctypes.byref(text), 1, ctypes.byref(length), words, ctypes.byref(log), ctypes.byref(ptx)
+        )
+        said, code = (log.value or b"").decode(errors="replace").strip(), ptx.value or b""
+        for free, pointer in ((self._free_log, log), (self._free_ptx, ptx)):
+            if pointer:
+                free(pointer)
+        if failed and (chip := _UNKNOWN_CHIP.match(said)) and unit.target.name == f"sm_{chip[1]}":
+            raise UnavailableError(
+                f"{self.name} does not know {unit.target.name}; install a driver that supports this chip, "
+                f"or put its {nvidia.COMPILER} in LD_LIBRARY_PATH. PTX and cubins build without it"
+            )
+        if failed:
+            return Build("error", said + "\n", added_options=OPTIONS)
+        return Build("partial", said and said + "\n", files={"program.bin": code}, added_options=OPTIONS)
+
+
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(nvidia.COMPILER)
+    except OSError:
+        if os.path.isfile(nvidia.DEBIAN_COMPILER):
+            return ctypes.CDLL(nvidia.DEBIAN_COMPILER)
+        raise
+
+
+def _drivers_options(unit: Unit) -> list[str]:
+    """The newest OpenCL C that it has, the one to use unless told, the chip, and formatted image stores."""
+    options = ["-cl-nv-cstd=CL3.0", "-cl-nv-arch", unit.target.name, "-nv-m64", "-cl-nv-use-sust-p"]
+    return options + ["-cl-std=CL1.2"] * (not any(option.startswith("-cl-std=") for option in unit.options))
