@@ -11,6 +11,8 @@ from clwatch.capturing.selection import Selection
 from clwatch.capturing.tallies import Tallies
 from clwatch.capturing.wire import Call, Offer, Stage
 
+_NO_SHAPE = 2  # the recorder's are odd
+
 
 @dataclass
 class KeptLaunch:
@@ -125,6 +127,10 @@ class Launches:
                 self._arrays.release((*(launch.before or ()), *(launch.after or ())))
                 if reason:
                     kernel.left_out.setdefault(reason, launch.offer.number)
+                elif (
+                    launch.offer.shape
+                ):  # the shape is wanted again, and its place stays taken to bound the tries
+                    kernel.shapes[kernel.shapes.index(launch.offer.shape)] = _NO_SHAPE
                 self._update(kernel)
 
     def _update(self, kernel: HostKernel) -> None:

@@ -2,10 +2,9 @@
 
 import math
 
-from clwatch.capturing.wire import Buffer, Image, Kind, Offer, Read
+from clwatch.capturing.wire import Buffer, Image, ImageType, Kind, Offer, Read
 from clwatch.protocol.record import Record
 
-_IMAGE1D_BUFFER = 0x10F6
 _OBSTACLES = {
     Kind.UNSET: "was set through an extension, such as Intel's USM",
     Kind.SVM: "is an SVM pointer",
@@ -37,7 +36,7 @@ def obstacle(offer: Offer) -> str | None:
             return f"argument {position} {_OBSTACLES[given]}"
     spans = [(given, _span(given)) for given in offer.arguments if isinstance(given, Buffer | Image)]
     for position, given in enumerate(offer.arguments):
-        if isinstance(given, Image) and given.buffer.handle and given.type != _IMAGE1D_BUFFER:
+        if isinstance(given, Image) and given.buffer.handle and given.type != ImageType.IMAGE1D_BUFFER:
             root, start, end = _span(given)
             if any(
                 other != given and at == root and low < end and start < high
@@ -52,7 +51,7 @@ def memory_of(offer: Offer) -> Memory:
     places: dict[int, Place] = {}
     buffers: dict[int, Buffer] = {}
     for position, given in enumerate(offer.arguments):
-        if isinstance(given, Image) and given.type != _IMAGE1D_BUFFER:
+        if isinstance(given, Image) and given.type != ImageType.IMAGE1D_BUFFER:
             read = Read(given.handle, 0, math.prod(given.size) * given.pixel_bytes, (*given.size, 1, 1)[:3])
             reads += [read] * (read not in reads)
             places[position] = Place(reads.index(read), 0, read.size)

@@ -1,5 +1,6 @@
 """A whole capture, for the command and for the API."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -30,7 +31,8 @@ def capture(
         arrays, own = Arrays(folder.incoming), OwnFiles(command)
         recording = record(command, selection, arrays, stdout)
         project = CapturedProject(recording, selection, own, folder, arrays)
-        on_exit(project.summary(recording.exit_code))
+        with contextlib.suppress(OSError):  # the terminal may have gone with the program
+            on_exit(project.summary(recording.exit_code))
         try:
             project.make(build, run=run)
         except (ClwatchError, OSError) as error:

@@ -16,6 +16,9 @@ VERSION = 1
 Topic = enum.IntEnum("Topic", "HELLO BINARY BUILD LINK EXPORT SPECIALIZE KERNEL OFFER CONTENTS", start=0)
 Kind = enum.IntEnum("Kind", "VALUE UNSET LOCAL BUFFER IMAGE SAMPLER SVM PIPE GRAPHICS", start=0)
 Stage = enum.IntEnum("Stage", "BEFORE AFTER REFUSED UNREADABLE", start=0)
+ImageType = enum.IntEnum(
+    "ImageType", "IMAGE2D IMAGE3D IMAGE2D_ARRAY IMAGE1D IMAGE1D_ARRAY IMAGE1D_BUFFER", start=0x10F1
+)
 
 
 class Local(Record):
@@ -45,7 +48,14 @@ class Image(Record):
 
     @property
     def size(self) -> tuple[int, ...]:
-        return tuple(side for side in (self.width, self.height, self.depth, self.layers) if side)
+        """By its type, since drivers differ on whether a side that it lacks is 0 or 1."""
+        further = {
+            ImageType.IMAGE2D: (self.height,),
+            ImageType.IMAGE3D: (self.height, self.depth),
+            ImageType.IMAGE2D_ARRAY: (self.height, self.layers),
+            ImageType.IMAGE1D_ARRAY: (self.layers,),
+        }
+        return (self.width, *further.get(ImageType(self.type), ()))
 
 
 class Sampler(Record):

@@ -41,7 +41,7 @@ def table(capture: Capture) -> list[str]:
 def remarks(capture: Capture) -> list[str]:
     lines: list[str] = []
     for kernel in capture.kernels:
-        lines += (f"{kernel.name} is not kept for replay: {reason}" for reason in kernel.left_out)
+        lines += (f"{kernel.name}, left out: {reason}" for reason in kernel.left_out)
         lines += (f"{kernel.name}, {launch.name}: {launch.detail}" for launch in kernel.kept if launch.detail)
     return [f"clwatch: {line}" for line in dict.fromkeys((*lines, *capture.notes))]
 

@@ -50,10 +50,36 @@ static int add(const char *name, int launches, int gated) {
 
 static void *add_in_thread(void *unused) { return add("add", 50, 0) == 1275 ? unused : (abort(), unused); }
 
+static _Atomic int has_launched;
+
+static void launch_from_callback(cl_event event, cl_int status, void *kernel) {
+    cl_command_queue queue;
+    clGetEventInfo(event, CL_EVENT_COMMAND_QUEUE, sizeof queue, &queue, NULL);
+    if (status || clEnqueueTask(queue, kernel, 0, NULL, NULL)) abort();
+    has_launched = 1;
+}
+
+static void launch_indirectly(void) {
+    int values[2] = {1, 2};
+    cl_command_queue queue = clCreateCommandQueue(context, device, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, NULL);
+    cl_mem buffer = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, sizeof values, values, NULL);
+    cl_kernel kernel = clCreateKernel(program, "add", NULL);
+    clSetKernelArg(kernel, 0, sizeof buffer, &buffer);
+    clSetKernelArg(kernel, 1, sizeof *values, values);
+    cl_event gate = clCreateUserEvent(context, NULL), marker;
+    clEnqueueMarkerWithWaitList(queue, 1, &gate, &marker);
+    clSetEventCallback(marker, CL_COMPLETE, launch_from_callback, kernel);
+    clSetUserEventStatus(gate, CL_COMPLETE);
+    while (!has_launched) usleep(1000);
+    clFinish(queue);
+}
+
 int main(int count, char **words) {
     const char *way = count > 1 ? words[1] : "";
+    alarm(180);  // a test that fails leaves no process
     cl_platform_id platform;
-    if (clGetPlatformIDs(1, &platform, NULL) || clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL)) return 99;
+    if (clGetPlatformIDs(1, &platform, NULL) || clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL))
+        return 99;
     context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
     program = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
     if (clBuildProgram(program, 0, NULL, NULL, NULL, NULL)) return 98;
@@ -67,6 +93,7 @@ int main(int count, char **words) {
         snprintf(child, sizeof child, "'%s'", words[0]);
         return system(child) ? 97 : 7;
     }
+    if (!strcmp(way, "callback")) launch_indirectly();
     if (!strcmp(way, "crash")) add("wild", 1, 0);
     if (!strcmp(way, "many")) {
         add("add", 1000, 0);
@@ -77,7 +104,6 @@ int main(int count, char **words) {
     if (!strcmp(way, "wait")) {
         signal(SIGINT, count_signal), signal(SIGTERM, count_signal);
         int told = 0;
-        alarm(180);  // a test that fails leaves no process
         printf("waiting as %d\n", getpid());
         while (access("go", F_OK)) {
             while (told < signals) printf("signal %d\n", ++told);

@@ -64,6 +64,12 @@ def test_a_launch_is_chosen_by_number_even_behind_a_user_event(user, host, tmp_p
     assert np.load(folder / launch["expect"]["x"]).tolist() == [10] * 64
 
 
+def test_a_launch_from_a_callback_on_an_unordered_queue_is_kept(user, host):
+    capture = clwatch.capture([host, "callback"], launches=[6], run=False)
+    (launch,) = launches(folder := Path(capture.folder))
+    assert (launch["global"], np.load(folder / launch["expect"]["x"]).tolist()) == ([1], [2, 2])
+
+
 def test_a_crash_leaves_what_was_whole_and_the_launch_that_crashed(user, host, tmp_path):
     _, kernels, _ = captured(user, "--no-run", "--", host, "crash", code=128 + signal.SIGSEGV)
     assert (kernels["add"]["timed"], kernels["wild"]["total_ns"]) == (5, None)

@@ -7,6 +7,8 @@ import tomllib
 from pathlib import Path
 
 import clwatch
+from clwatch.capturing.units import specialized
+from clwatchd.toolchains import embedded
 from support.user import EXAMPLES, write
 
 START = """
@@ -39,6 +41,59 @@ def test_the_example_replays(user):
     found = clwatch.capture([sys.executable, EXAMPLES / "host/heat.py"])
     assert replays(found) == {"diffuse": ["matches"], "axpb": ["matches"]}
     assert Path(found.folder, *found.programs["heat"]).samefile(EXAMPLES / "host/heat.cl")
+
+
+def test_every_kind_of_argument_replays(user, tmp_path):
+    source = """
+    typedef struct { char tag; float gain; } Knobs;
+    kernel void values(global float *y, Knobs k, float3 v, ulong big, float nan, global int *none, local Knobs *l) {
+        l[0] = k;
+        y[get_global_id(0)] += l[0].tag * k.gain + v.z + (big >> 62) + isnan(nan) + !none;
+    }
+    kernel void views(global float *low, global const float *whole, global const int *same, global float *apart) {
+        int i = get_global_id(0);
+        low[i] = whole[i] + (same[i + 1] >> 20);
+        apart[i] += 1;
+    }
+    kernel void pictures(write_only image2d_t to, read_only image2d_t from, sampler_t how, global float3 *hidden) {
+        int2 at = (int2)(get_global_id(0), get_global_id(1));
+        write_imagef(to, at, read_imagef(from, how, convert_float2(at) / 3) + hidden[at.x].z);
+    }
+    kernel void shared(global int *x) { x[0] = 1; }
+    """
+    write(tmp_path, {"all.cl": source})
+    found, programs = capture("""
+        program = build(Path("all.cl").read_text())
+        knobs = np.array((3, 0.5), np.dtype([("tag", "i1"), ("gain", "f4")], align=True))
+        rest = np.float32([1, 2, 0.1, 0]), np.uint64(2**64 - 1), np.float32("nan"), None, cl.LocalMemory(24)
+        program.values(queue, (8,), (1,), floats(), knobs, *rest, global_offset=(5,))
+        pool, other = floats(4096), floats(4096)
+        program.views(queue, (64,), None, pool[4096:8192], pool, pool, other[8192:8448])
+        layout = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
+        pixels = np.linspace(0, 1, 128, dtype=np.float32)
+        images = [cl.create_image(context, flags.COPY_HOST_PTR, layout, (8, 4), hostbuf=pixels) for _ in "ab"]
+        how = cl.Sampler(context, True, cl.addressing_mode.REPEAT, cl.filter_mode.LINEAR)
+        program.pictures(queue, (8, 4), None, *images, how, buffer(pixels, flags.HOST_NO_ACCESS))
+        memory = cl.SVM(cl.csvm_empty(context, 4, np.int32))
+        program.shared(queue, (1,), None, memory)
+    """)
+    assert replays(found) == {
+        "values": ["matches"],
+        "views": ["matches"],
+        "pictures": ["matches"],
+        "shared": [],
+    }
+    assert [one.left_out for one in found.kernels if one.left_out] == [
+        ("launch 1: argument 0 is an SVM pointer",)
+    ]
+    values, views, _ = programs["all"]["launch"]
+    assert (values["offset"], values["args"]["v"], values["args"]["none"]) == (
+        [5],
+        [1, 2, 0.1],
+        {"null": True},
+    )
+    assert views["args"]["low"] == {"buffer": views["args"]["whole"], "byte_offset": 4096, "byte_count": 4096}
+    assert views["args"]["whole"] == views["args"]["same"]
 
 
 def test_a_few_shapes_are_kept_within_the_size_and_equal_data_once(user):
@@ -99,6 +154,35 @@ def test_the_users_files_are_named_and_altered_ones_are_copied(user, tmp_path):
     }
 
 
+def test_headers_that_a_macro_names_are_copied(user):
+    found, programs = capture(f"""
+        import tempfile
+        with tempfile.TemporaryDirectory(suffix="-kernels") as gone:
+            Path(gone, "factor.h").write_text("#define FACTOR 3")
+            Path(gone, "unrelated.h").write_text("#error")
+            text = "#define TEXT(x) #x\\n#define NAME(x) TEXT(x)\\n#include NAME(PLACE/factor.h)\\n" + {SCALE!r}
+            build(text, f"-DPLACE={{gone}}").scale(queue, (64,), None, floats())
+    """)
+    assert replays(found) == {"scale": ["matches"]}
+    assert [path.name for path in Path(found.folder, programs["scale"]["defines"]["PLACE"]).iterdir()] == [
+        "factor.h"
+    ]
+
+
+def test_specialization_constants_become_defaults():
+    def module(flag, number, wide):
+        text = f"""
+            OpDecorate %1 SpecId 7  OpDecorate %2 SpecId 8  OpDecorate %3 SpecId 9
+            %4 = OpTypeBool  %5 = OpTypeInt 8 0  %6 = OpTypeInt 64 0
+            %1 = OpSpecConstant{flag} %4  %2 = OpSpecConstant %5 {number}  %3 = OpSpecConstant %6 {wide}
+        """
+        words = [embedded.find_tool("spirv-as"), "-", "-o", "-"]
+        return subprocess.run(words, input=text.encode(), capture_output=True, check=True).stdout
+
+    values = {7: b"\1", 8: b"\5", 9: (2**40).to_bytes(8, sys.byteorder)}
+    assert specialized(module(False, 1, 2), values) == module(True, 5, 2**40)
+
+
 def test_an_output_that_does_not_repeat_is_not_expected(user):
     found, programs = capture('''
         text = """kernel void stale(global int *junk, global int *sound, local volatile int *left) {
@@ -126,3 +210,45 @@ def test_capturing_again_loses_no_edit(user, tmp_path):
     assert (folder / "earlier/1/clwatch.toml").read_text() == tuned
     assert (folder / "earlier/1/sources/scale.cl").read_text() == edit
     assert clwatch.build(folder / "earlier/1").ok and (folder / "notes.txt").read_text() == "mine"
+
+
+def test_linked_programs_spirv_and_binaries_replay(user, tmp_path):
+    write(
+        tmp_path,
+        {"il.txt": "kernel void il(global float *x) { x[0] = 7; }"},
+    )
+    front = [
+        embedded.find_tool("clang"),
+        "-x",
+        "cl",
+        "-c",
+        "-target",
+        "spir64",
+        "-emit-llvm",
+        "il.txt",
+        "-o",
+        "il.bc",
+    ]
+    subprocess.run(front, check=True)
+    subprocess.run([embedded.find_tool("llvm-spirv"), "il.bc", "-o", "il.module"], check=True)
+    found, programs = capture("""
+        source = lambda text: cl.Program(context, text)
+        main = source('#include "twice.h"\\nkernel void linked(global float *x) { x[0] = twice(N); }')
+        main.compile(["-DN=3"], headers=[("twice.h", source("float twice(float);"))])
+        helper = source("float twice(float x) { return N * x; }").compile(["-DN=2"])
+        cl.link_program(context, [main, helper]).linked(queue, (1,), None, floats())
+        il = cl.Program(cl._cl._create_program_with_il(context, Path("il.module").read_bytes()))
+        cl.Kernel(il.build(), "il")(queue, (1,), None, floats())
+        saved = build("kernel void again(global float *x) { x[0] = 5; }").binaries
+        cl.Program(context, context.devices, saved).build().again(queue, (1,), None, floats())
+        Path("cached").write_bytes(saved[0])
+    """)
+    assert replays(found) == {"linked": ["matches"], "il": ["matches"], "again": ["matches"]}
+    assert len(programs["linked"]["link"]) == 2
+    assert (found.programs["il"], found.programs["again"]) == (("sources/il.spv",), ("sources/again.cl",))
+
+    found, _ = capture("""
+        cl.Program(context, context.devices, [Path("cached").read_bytes()]).build().again(queue, (1,), None, floats())
+    """)
+    assert replays(found) == {"again": ["matches"]} and "To get the source" in found.notes[0]
+    assert [path.name for path in Path(found.folder).glob("sources/*")] == ["again.bin"]

@@ -106,7 +106,8 @@ void deliver(struct contents *contents) {
         put(&call, contents->ticket), put(&call, contents->ending);
         end(&call);
     }
-    for (u64 i = 0; i < contents->count; i++) free(contents->parts[i].bytes[BEFORE]), free(contents->parts[i].bytes[AFTER]);
+    for (u64 i = 0; i < contents->count; i++)
+        free(contents->parts[i].bytes[BEFORE]), free(contents->parts[i].bytes[AFTER]);
     if (contents->last) driver.clReleaseEvent(contents->last);
     free(contents);
 }

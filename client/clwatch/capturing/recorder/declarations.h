@@ -42,6 +42,7 @@ enum {
 };
 
 typedef int query(handle, u32, size_t, void *, size_t *);
+typedef void notice(handle event, int status, void *data);
 typedef const size_t *sizes;
 #define INFO handle, u32, size_t, void *, size_t *
 #define EVENTS u32, const handle *, handle *
@@ -91,6 +92,7 @@ typedef const size_t *sizes;
     X(67, handle, clCreateFromGLTexture2D, handle, u64, u32, int, u32, int *) \
     X(68, handle, clCreateFromGLTexture3D, handle, u64, u32, int, u32, int *) \
     X(69, handle, clCreateFromGLRenderbuffer, handle, u64, u32, int *) \
+    X(81, int, clSetEventCallback, handle, int, notice *, void *) \
     X(82, handle, clCreateSubBuffer, handle, u64, u32, void *, int *) \
     X(84, handle, clCreateUserEvent, handle, int *) \
     X(85, int, clSetUserEventStatus, handle, int) \

@@ -114,7 +114,8 @@ static void put_image(struct call *call, handle image) {
 
 void put_arguments(struct call *call, const struct object *kernel) {
     put(call, kernel->reaches_svm), put(call, kernel->count);
-    for (const struct argument *argument = kernel->arguments; argument < kernel->arguments + kernel->count; argument++) {
+    for (u32 i = 0; i < kernel->count; i++) {
+        const struct argument *argument = &kernel->arguments[i];
         struct object object = named_by(argument);
         enum kind kind = object.kind == OTHER ? VALUE : object.kind;
         put(call, kind);

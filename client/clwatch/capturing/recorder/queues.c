@@ -8,10 +8,10 @@ struct pending { struct pending *next; handle event; struct tally *tally; struct
 
 static struct pending *first, **last = &first;
 static u64 lock[8];
-static _Atomic long user_events;
+static _Atomic long user_events, callbacks;
 
-// While a user event is unset, a queue may be waiting for the very thread that would wait for it.
-int may_block(void) { return user_events <= 0; }
+// While a user event is unset or a callback is due, a queue may be waiting for the thread that would wait for it.
+int may_block(void) { return user_events <= 0 && !callbacks; }
 
 static void append(struct pending *pending) {
     pthread_mutex_lock(lock);
@@ -87,6 +87,23 @@ static int set_user_event(handle event, int status) {
     return error;
 }
 
+struct callback { notice *function; void *data; };
+
+static void call_back(handle event, int status, void *given) {
+    struct callback *callback = given;
+    callback->function(event, status, callback->data);
+    free(callback), callbacks--;
+}
+
+static int set_callback(handle event, int status, notice *function, void *data) {
+    struct callback *callback = function ? malloc(sizeof *callback) : NULL;
+    if (!callback) return driver.clSetEventCallback(event, status, function, data);
+    *callback = (struct callback){function, data}, callbacks++;
+    int error = driver.clSetEventCallback(event, status, call_back, callback);
+    if (error) free(callback), callbacks--;
+    return error;
+}
+
 // The calls after which the program may know that a launch has ended, each with the condition for that.
 #define LIST u32 waits, const handle *list, handle *event
 #define WAITS(X) \
@@ -98,7 +115,8 @@ static int set_user_event(handle event, int status) {
     X(int, clEnqueueReadBuffer, blocks, (handle a, handle b, u32 blocks, size_t c, size_t d, void *e, LIST), \
       (a, b, blocks, c, d, e, waits, list, event)) \
     X(int, clEnqueueReadBufferRect, blocks, \
-      (handle a, handle b, u32 blocks, sizes c, sizes d, sizes e, size_t f, size_t g, size_t h, size_t i, void *j, LIST), \
+      (handle a, handle b, u32 blocks, sizes c, sizes d, sizes e, size_t f, size_t g, size_t h, size_t i, \
+       void *j, LIST), \
       (a, b, blocks, c, d, e, f, g, h, i, j, waits, list, event)) \
     X(int, clEnqueueReadImage, blocks, \
       (handle a, handle b, u32 blocks, sizes c, sizes d, size_t e, size_t f, void *g, LIST), \
@@ -124,6 +142,7 @@ void hook_queues(struct api *hooks) {
     hooks->clCreateCommandQueueWithProperties = create_queue_with_properties;
     hooks->clCreateUserEvent = create_user_event;
     hooks->clSetUserEventStatus = set_user_event;
+    hooks->clSetEventCallback = set_callback;
 #define HOOK(type, name, ...) hooks->name = name;
     WAITS(HOOK)
 }
