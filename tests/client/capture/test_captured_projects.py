@@ -1,5 +1,6 @@
 """pyopencl programs under `clwatch capture`: what the project says, and that it replays."""
 
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -37,10 +38,14 @@ def replays(found):
     return {kernel.name: [one.replay for one in kernel.kept] for kernel in found.kernels}
 
 
-def test_the_example_replays(user):
-    found = clwatch.capture([sys.executable, EXAMPLES / "host/heat.py"])
+def test_the_example_replays_here_and_on_another_host(user, guest, tmp_path):
+    shutil.copytree(EXAMPLES / "host", tmp_path / "host")
+    found = clwatch.capture([sys.executable, "host/heat.py"])
     assert replays(found) == {"diffuse": ["matches"], "axpb": ["matches"]}
-    assert Path(found.folder, *found.programs["heat"]).samefile(EXAMPLES / "host/heat.cl")
+    assert found.programs["heat"] == ("../host/heat.cl",) and found.notes[0].endswith("add -I host")
+    results = guest().json("build", found.folder, "--host", "box", "-t", "cpu", "-I", "host")["results"]
+    timings = [kernel["timings"]["launch-1"] for result in results for kernel in result["kernels"].values()]
+    assert [(one["compared"], one["differences"]) for one in timings] == [(["expected"], [])] * 2
 
 
 def test_every_kind_of_argument_replays(user, tmp_path):
