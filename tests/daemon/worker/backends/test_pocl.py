@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,8 @@ import pytest
 from clwatchd.toolchains import opencl
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.backends.interface import UnreadableError
-from clwatchd.worker.backends.opencl.pocl import container, shared_object
+from clwatchd.worker.backends.opencl import objdump
+from clwatchd.worker.backends.opencl.pocl import container
 from clwatchd.worker.backends.opencl.pocl.shared_object import SharedObject
 from support.programs import HEADER, SOURCES, launch, listing, nested, places
 from support.worker import Worker
@@ -320,11 +322,36 @@ def test_a_binary_that_is_cut_short_is_refused(embedded):
             container.read(binary[:length])
 
 
+def in_format(binary, version):
+    return binary[:16] + version.to_bytes(4, "little") + binary[20:]
+
+
+def test_a_binary_in_the_format_of_pocl_7_2_is_read(embedded):
+    built = embedded.build("cpu", SAXPY)
+    old = built.files["program.bin"]
+    start = old.index(b"\5\0\0\0saxpy") - 20
+    size, files, arguments = struct.unpack_from("<QQI", old, start)
+    at = start + size - files - arguments  # where 7.2 puts the required size of a sub-group
+    new = old[:start] + struct.pack("<Q", size + 4) + old[start + 8 : at] + struct.pack("<I", 8) + old[at:]
+    assert container.read(in_format(new, 12)) == container.read(old)
+    listed = embedded.build("cpu", {"k.bin": in_format(old, 12)}, language="binary")
+    assert hashes(listed) == hashes(built) and "program.ll" in listed.files
+
+
+def test_an_unknown_format_costs_the_listing_and_not_the_build(embedded):
+    binary = in_format(embedded.build("cpu", SAXPY).files["program.bin"], 99)
+    built = embedded.build("cpu", {"k.bin": binary}, language="binary")
+    assert built.status == "ok" and list(built.kernels) == ["saxpy"] and built.files["program.bin"] == binary
+    assert "version 99" in built.missing["isa"] and "version 99" in built.missing["il"]
+    foreign = binary[:8] + bytes(8) + binary[16:]  # neither the driver nor we can tell what it is
+    assert "version 99" in messages(embedded.build("cpu", {"k.bin": foreign}, language="binary"))
+
+
 @pytest.mark.parametrize("name", ["llvm-objdump", "objdump"])
 def test_without_pocls_llvm_a_disassembler_gives_the_same_shape(embedded, monkeypatch, name):
-    if not (program := shared_object.find_tool(name)):
+    if not (program := objdump.find_tool(name)):
         pytest.skip("needs Debian's binutils")
-    monkeypatch.setattr(shared_object, "find_tool", lambda _: program)
+    monkeypatch.setattr(objdump, "find_tool", lambda _: program)
     built = embedded.build("cpu", IMAGE)
     code = SharedObject(container.read(built.files["program.bin"]).objects["blur"]).disassembly("blur", None)
     assert (len(code.instructions), code.size) == (

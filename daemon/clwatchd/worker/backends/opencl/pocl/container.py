@@ -1,6 +1,7 @@
 """PoCL's program binary: a header, then the files of the program's cache folder.
 
-The layout is that of `lib/CL/pocl_binary.c`, versions 9 (PoCL 3) to 11 (PoCL 5 to 7).
+The layout is that of `lib/CL/pocl_binary.c`, versions 9 (PoCL 3) to 12 (PoCL 7.2). What versions 11 and 12 add
+to a kernel's record lies between its local arrays and its files, which are found from the record's end.
 """
 
 import struct
@@ -13,12 +14,16 @@ OURS = "zz"
 """The cache folder of the programs in our binaries. PoCL's own names use only the letters A to P."""
 INITIALIZER = "pocl.gvar.init"
 """The kernel that sets the program-scope variables."""
-VERSIONS = range(9, 12)
+VERSIONS = range(9, 13)
 
 _HEADER = struct.Struct("<8sQIIQI41s")
 _VERSION = slice(16, 20)
 _FOLDER = slice(_HEADER.size - 41, _HEADER.size)
 _HAS_VARIABLES = 2
+
+
+class UnknownFormatError(UnreadableError):
+    """The binary may be sound, and the driver may load it."""
 
 
 class Contents(Record):
@@ -36,7 +41,7 @@ def read(binary: bytes) -> Contents:
         raise UnreadableError("it is not a PoCL binary")
     _, _, version, kernels, flags, roots, _ = _HEADER.unpack(reader.take(_HEADER.size))
     if version not in VERSIONS:
-        raise UnreadableError(
+        raise UnknownFormatError(
             f"it is in version {version} of PoCL's format; clwatch reads 9 to {VERSIONS[-1]}"
         )
     if flags & _HAS_VARIABLES:

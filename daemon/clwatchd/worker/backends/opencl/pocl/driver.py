@@ -145,8 +145,7 @@ class Pocl(Driver):
         try:
             contents = container.read(binary)
         except UnreadableError as error:
-            missing = dict.fromkeys(("il", "isa"), f"clwatch cannot read this PoCL's binary: {error}")
-            yield replace(base, files={"program.bin": binary}, missing=listings.NO_REGISTERS | missing)
+            yield listings.unread(base, binary, error)
         else:
             base = replace(base, files={"program.bin": container.named_by_content(binary)})
             if not all(contents.objects.values()):
@@ -159,6 +158,10 @@ class Pocl(Driver):
         try:
             contents = container.read(unit.text)
         except UnreadableError as error:
+            if isinstance(error, container.UnknownFormatError):
+                with suppress(RefusedError):
+                    told = self._described(unit, self._program(self._unique(unit)))
+                    return listings.unread(told, unit.text, error)
             raise RefusedError(f"error: {unit.source} cannot be read: {error}\n") from error
         base = Build("ok", "", missing={"binary": f"{unit.source} holds no kernel"})
         try:

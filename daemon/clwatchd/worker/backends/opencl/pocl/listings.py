@@ -68,6 +68,12 @@ def of_binary(base: Build, contents: container.Contents, llvm: Llvm | None) -> B
     return completed(replace(base, files=files, kernels=kernels, missing=missing), contents)
 
 
+def unread(base: Build, binary: bytes, error: UnreadableError) -> Build:
+    """A good build whose binary we cannot take apart."""
+    missing = dict.fromkeys(("il", "isa"), f"clwatch cannot read this PoCL's binary: {error}")
+    return replace(base, files={"program.bin": binary}, missing=base.missing | NO_REGISTERS | missing)
+
+
 def completed(build: Build, contents: container.Contents) -> Build:
     """With the figures that take the whole binary."""
     # The variables' first values are constants of every kernel, though in none of their objects.

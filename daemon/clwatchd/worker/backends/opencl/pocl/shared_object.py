@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import tempfile
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property
@@ -12,11 +11,11 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from clwatch.protocol.record import Record
-from clwatchd.toolchains.embedded import find_tool
 from clwatchd.worker.analysis import native
 from clwatchd.worker.analysis.listing import Instruction
-from clwatchd.worker.backends import dwarf, tool
+from clwatchd.worker.backends import dwarf
 from clwatchd.worker.backends.interface import UnreadableError
+from clwatchd.worker.backends.opencl import objdump
 from clwatchd.worker.backends.opencl.pocl.llvm import Llvm
 
 _CPUS: dict[str, native.Cpu] = {"EM_X86_64": "x86", "EM_AARCH64": "aarch64"}
@@ -81,23 +80,9 @@ class SharedObject:
         if llvm:
             code, base = self._sections[".text"].data(), self._sections[".text"]["sh_addr"]
             return lambda start, size: llvm.decode(self.cpu, code[start - base : start - base + size], start)
-        rows = self._objdump()
+        rows = objdump.rows(self._data, self.cpu, ".text")
         addresses = [row.address for row in rows]
         return lambda start, size: rows[bisect_left(addresses, start) : bisect_left(addresses, start + size)]
-
-    def _objdump(self) -> list[native.Row]:
-        if not (objdump := find_tool("llvm-objdump") or find_tool("objdump")):
-            raise UnreadableError("there is no disassembler; install binutils")
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(self._data)
-            file.flush()
-            syntax = ("-M", "intel") if self.cpu == "x86" else ()
-            done = tool.run(objdump, "-d", "-w", "-j", ".text", *syntax, file.name)
-        if not done.ok:
-            raise UnreadableError(
-                f"{objdump.name} failed: {done.log.replace(file.name, 'the object').strip()}"
-            )
-        return native.parse_objdump(self.cpu, done.output.decode(errors="replace"))
 
     def _data_symbols(self) -> dict[int, str]:
         names = {section["sh_addr"]: name for name, section in self._sections.items() if section["sh_addr"]}
