@@ -5,21 +5,24 @@ import subprocess
 import sys
 import time
 from itertools import product
+from pathlib import Path
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from clwatch.protocol.errors import UnavailableError, UsageError, suggest
-from clwatch.protocol.record import Record, digest
+from clwatch.protocol.record import digest
 from clwatch.protocol.snapshot import LanguageName
 from clwatch.protocol.target import GROUPS, Target
 from clwatch.system.variables import encoded_driver_variables
 from clwatchd import running_code
+from clwatchd.dispatch.device_names import DeviceNames
+from clwatchd.dispatch.device_names import Offer as Offer
 from clwatchd.dispatch.pool import Pool, PoolKey
 from clwatchd.dispatch.process import GaveUp, WorkerError
 from clwatchd.jobs import Ready
 from clwatchd.store.owners import LOCAL
-from clwatchd.toolchains import backends, embedded
+from clwatchd.toolchains import backends, cpus, embedded
 from clwatchd.toolchains.toolchain import Backend, Toolchain
 
 _ASK_AGAIN_SECONDS = 5
@@ -27,15 +30,16 @@ _NO_GPU = "run `clwatch doctor`, or compile for an absent chip, as with `-t gfx1
 _PATH_HINT = ". A daemon keeps the PATH that it started with, until `clwatch stop`"
 
 
-class Offer(Record):
-    name: str
-    """The target's own, with a number after it where an earlier driver has one of that name."""
-    target: Target
-    toolchain: Toolchain
+class _Settings(Protocol):
+    @property
+    def state(self) -> Path: ...
 
 
 class Observer(Protocol):
     """The daemon, as the catalog needs it."""
+
+    @property
+    def config(self) -> _Settings: ...
 
     def replan(self) -> None:
         """A toolchain's targets have changed."""
@@ -53,6 +57,8 @@ class Catalog:
         self._located: dict[str, tuple[float, list[Toolchain]]] = {}
         self._probes: dict[Toolchain, asyncio.Task[None]] = {}
         self._targets: dict[Toolchain, tuple[Target, ...]] = {}
+        self._names = DeviceNames(observer.config.state)
+        self._devices: dict[str, list[Offer]] = {}
         self._gaps: dict[Toolchain, str] = {}
         self._fetching: asyncio.Task[None] | None = None
         self._fetch_again_at = 0.0
@@ -66,12 +72,15 @@ class Catalog:
             if found := await self._find(backend, name, again):
                 return found
         for backend in serving:
-            # The embedded toolchain's only live device is the CPU.
-            helps = backend.embedded and (backend.claims or name in ("devices", "cpu"))
+            helps = backend.embedded and (backend.claims or self._may_be_embedded(name))
             if helps and not embedded.installed():
                 await self._fetch(name)
                 if found := await self._find(backend, name, again=False):
                     return found
+        for backend in backends.LIVE:  # `intel-arc-a770-graphics` looks like an offline target
+            takes = backend not in serving and set(languages).issubset(backend.languages)
+            if takes and (found := await self._find(backend, name, again=True)):
+                return found
         raise await self._explain(serving[0], name)
 
     async def everything(self) -> tuple[list[Offer], list[str]]:
@@ -84,8 +93,13 @@ class Catalog:
         return [offer for offers in found for offer in offers], gaps
 
     def known_devices(self) -> list[Offer]:
-        located = (self._located.get(backend.name, (0, []))[1] for backend in backends.LIVE)
-        return [offer for toolchains in located for offer in self._merged(toolchains)]
+        return [offer for offers in self._devices.values() for offer in offers]
+
+    def _may_be_embedded(self, name: str) -> bool:
+        """The embedded toolchain's only live device is the CPU."""
+        if name == cpus.CPU:
+            return self._names.cpu() in (None, cpus.EMBEDDED)
+        return name in ("devices", cpus.EMBEDDED, cpus.POCL)
 
     async def _find(self, backend: Backend, name: str, again: bool) -> list[Offer]:
         offers = await self._offers(backend, again)
@@ -104,16 +118,14 @@ class Catalog:
                     self._probes[one] = asyncio.create_task(self._probe(one))
         if pending := [self._probes[one] for one in toolchains if not self._probes[one].done()]:
             await asyncio.wait(pending)
-        return self._merged(toolchains)
-
-    def _merged(self, toolchains: list[Toolchain]) -> list[Offer]:
+        found = {one: self._targets.get(one, ()) for one in toolchains}
+        if not backend.claims:
+            self._devices[backend.name] = self._names.assign(found)
+            return self._devices[backend.name]
         offers: dict[str, Offer] = {}
-        for one in toolchains:
-            for target in self._targets.get(one, ()):
-                name, number = target.name, 1
-                while name in offers and target.live and one.origin == "system":
-                    name = f"{target.name}-{(number := number + 1)}"
-                offers.setdefault(name, Offer(name, target, one))
+        for one, targets in found.items():
+            for target in targets:
+                offers.setdefault(target.name, Offer(target.name, target, one))
         return list(offers.values())
 
     async def _probe(self, one: Toolchain) -> None:
@@ -140,6 +152,13 @@ class Catalog:
 
     async def _explain(self, backend: Backend, name: str) -> UsageError | UnavailableError:
         gaps = "".join(f"; {gap}" for one, gap in self._gaps.items() if one.backend == backend.name)
+        if name == cpus.CPU and (own := self._names.cpu()):
+            others = [offer.name for offer in self.known_devices() if offer.target.kind == "cpu"]
+            other = " or ".join(others or [cpus.EMBEDDED])
+            return UnavailableError(
+                f"on this machine the target cpu is {own}, whose driver offers no device now{gaps}; "
+                f'bring it back, ask for {other}, or write that name as "cpu" in {self._names.file}'
+            )
         if name in (*GROUPS, "cpu"):
             kind = {"devices": "", "gpu": "GPU ", "cpu": "CPU "}[name]
             remedy = _NO_GPU if name == "gpu" else f"install {backend.install}"

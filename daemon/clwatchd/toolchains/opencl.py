@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from clwatch.protocol.record import Record
-from clwatchd.toolchains import embedded, gpus, loader, nvidia
+from clwatchd.toolchains import cpus, embedded, gpus, loader, nvidia
 from clwatchd.toolchains.toolchain import Backend, Toolchain
 
 VENDORS = "/etc/OpenCL/vendors"
@@ -90,5 +90,6 @@ BACKEND = Backend(
     outputs=("amdgcn", "ptx", "llvm", "binary"),
     locate=locate,
     install="your device's OpenCL driver; for the CPU, run `clwatchd toolchain install`",
+    needs=cpus.NEEDS.get,
     embedded=True,
 )

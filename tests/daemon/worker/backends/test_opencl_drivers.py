@@ -1,5 +1,6 @@
 """Finding drivers, naming their devices, and what a driver gives that has no module of its own."""
 
+import functools
 import os
 from types import SimpleNamespace
 
@@ -8,8 +9,9 @@ import pytest
 
 from clwatchd.toolchains import opencl
 from clwatchd.toolchains.toolchain import Toolchain
-from clwatchd.worker.backends.opencl import devices
+from clwatchd.worker.backends.opencl import devices, pci
 from support.programs import SOURCES, places
+from support.user import write
 from support.worker import Worker
 
 
@@ -119,5 +121,46 @@ def test_a_live_device_never_takes_an_offline_targets_name():
         "amd-gfx90a-sramecc-xnack",
         "amd-tahiti",
         "intel-arc-a770-graphics",
-        "cpu",
+        "cpu-maker",
     ]
+
+
+def test_a_card_keeps_its_name_when_mesa_or_the_kernel_is_upgraded():
+    for told in ("gfx1100, LLVM 15.0.6, DRM 3.49, 6.1.0-18-amd64", "radeonsi, navi31, ACO, DRM 3.64, 6.17.1"):
+        card = device(f"AMD Radeon RX 7900 XTX ({told})", 0x1002)
+        card.platform.name = "rusticl"
+        (target,) = devices.targets([card], "")
+        assert (target.name, target.description) == (
+            "amd-radeon-rx-7900-xtx-rusticl",
+            "AMD Radeon RX 7900 XTX",
+        )
+
+
+def test_amds_cards_in_different_pci_domains_stay_apart(tmp_path, monkeypatch):
+    def placed(*buses):
+        cards = [
+            device(
+                "gfx942",
+                0x1002,
+                "cl_amd_device_attribute_query",
+                BOARD_NAME_AMD="MI300X",
+                TOPOLOGY_AMD=SimpleNamespace(bus=bus, device=0, function=0),
+            )
+            for bus in buses
+        ]
+        return [(target.name, target.device) for target in devices.targets(cards, "")]
+
+    monkeypatch.setattr(pci, "amd_domains", functools.partial(pci.amd_domains, root=tmp_path))
+    unknown = placed(0, 0)
+    assert len({name for name, _ in unknown}) == len({place for _, place in unknown}) == 2
+    nodes = {0: (0, 0, 0), 2: (1216, 0, 2), 3: (1216, 0x3B00, 5), 10: (1216, 0, 1)}
+    for node, facts in nodes.items():
+        text = "simd_count {}\nlocation_id {}\ndomain {}\n".format(*facts)
+        write(tmp_path, {f"sys/devices/virtual/kfd/kfd/topology/nodes/{node}/properties": text})
+    assert placed(0, 0x3B, 0) == [
+        ("mi300x-0002-00", "pci:0002:00:00.0"),
+        ("mi300x-3b", "pci:0005:3b:00.0"),
+        ("mi300x-0001-00", "pci:0001:00:00.0"),
+    ]
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "1,0")
+    assert placed(0, 0) == unknown

@@ -9,32 +9,43 @@ import pyopencl as cl
 
 from clwatch.protocol.record import digest
 from clwatch.protocol.target import Target
+from clwatchd.toolchains import cpus
+from clwatchd.worker.backends.opencl import pci
 from clwatchd.worker.backends.opencl.queries import loader
 from clwatchd.worker.device import Limits
 
 _VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
+# Mesa's drivers: `(radeonsi, navi31, LLVM 17.0.6, DRM 3.57, 6.8.0-31-generic)`, or `zink Vulkan 1.3(...)`.
+_MESA_VERSIONS = re.compile(r" ?\([^()]*\b(?:LLVM|DRM) \d[^()]*\)|(?<=^zink) Vulkan [\d.]+")
 
 
 def targets(devices: list[cl.Device], identity: str, remark: str = "") -> list[Target]:
     """One for each device, in order. `identity` is the driver's; `remark` follows the compiler's name."""
-    first_cpu = next((device for device in devices if _kind(device) == "cpu"), None)
-    names = ["cpu" if device is first_cpu else _slug(device) for device in devices]
-    alike = Counter(names)
+    names = [_slug(device) for device in devices]
+    compilers = [f"{one.platform.name.strip()} {one.driver_version.strip()}{remark}" for one in devices]
+    if (first := next((at for at, one in enumerate(devices) if _kind(one) == "cpu"), None)) is not None:
+        names[first] = _cpu_name(compilers[first])
+    told = [
+        _place(device) or f"index:{names[at]}-{names[:at].count(names[at])}"
+        for at, device in enumerate(devices)
+    ]
+    places = _distinct(devices, told)
+    alike, together = Counter(names), Counter(told)
     found = []
-    for index, (device, name) in enumerate(zip(devices, names, strict=True)):
-        kind, platform = _kind(device), device.platform
-        place = _place(device) or f"index:{name}-{names[:index].count(name)}"
-        versions = (platform.version, device.name, device.version, device.driver_version, device.extensions)
+    for at, (device, name) in enumerate(zip(devices, names, strict=True)):
+        kind = _kind(device)
+        suffix = _suffix(told[at] if together[told[at]] == 1 else places[at])
+        versions = (device.name, device.version, device.driver_version, device.extensions)
         found.append(
             Target(
-                name=name if alike[name] == 1 else f"{name}-{_suffix(place)}",
+                name=name if alike[name] == 1 else f"{name}-{suffix}",
                 kind=kind,
                 vendor="cpu" if kind == "cpu" else _VENDORS.get(device.vendor_id, "other"),
-                description=device.name.strip(),
-                compiler=f"{platform.name.strip()} {device.driver_version.strip()}{remark}",
-                identity=digest(identity, versions),
+                description=_product(device),
+                compiler=compilers[at],
+                identity=digest(identity, (device.platform.version, *versions)),
                 aliases=(name,) if alike[name] > 1 else (),
-                device="cpu" if kind == "cpu" else place,
+                device="cpu" if kind == "cpu" else places[at],
             )
         )
     return found
@@ -77,10 +88,21 @@ def _kind(device: cl.Device) -> Literal["cpu", "gpu", "accelerator"]:
     return "gpu" if device.type & cl.device_type.GPU else "accelerator"
 
 
+def _cpu_name(compiler: str) -> str:
+    """A PoCL is `cpu` unless the daemon, which sees every driver, knows better."""
+    return cpus.CPU if compiler.startswith(cpus.POCL_PLATFORM) else cpus.own_name(compiler)
+
+
+def _product(device: cl.Device) -> str:
+    return _MESA_VERSIONS.sub("", device.name.strip())
+
+
 def _slug(device: cl.Device) -> str:
     # AMD's driver gives the chip as the name, and `gfx1100` is an offline target.
     board = ask(device, "BOARD_NAME_AMD") if "cl_amd_device_attribute_query" in device.extensions else None
-    name = re.sub(r"\((?:r|tm)\)", "", (board or device.name).lower())
+    name = re.sub(r"\((?:r|tm)\)", "", (board or _product(device)).lower())
+    if _MESA_VERSIONS.search(device.name.strip()):  # the maker's own driver may offer the same card
+        name += f" {device.platform.name.lower()}"
     slug = "-".join(re.findall(r"[a-z0-9]+", name))[:64].rstrip("-") or "device"
     reserved = re.fullmatch(r"cpu|gpu|devices|spirv|gfx.*|[a-z]+", slug)
     return f"{_VENDORS.get(device.vendor_id, 'opencl')}-{slug}" if reserved else slug
@@ -88,8 +110,8 @@ def _slug(device: cl.Device) -> str:
 
 def _place(device: cl.Device) -> str | None:
     extensions = device.extensions.split()
-    if "cl_khr_pci_bus_info" in extensions and (pci := _raw(device, 0x410F, 16)):
-        return _pci(*memoryview(pci).cast("I"))
+    if "cl_khr_pci_bus_info" in extensions and (address := _raw(device, 0x410F, 16)):
+        return _pci(*memoryview(address).cast("I"))
     if "cl_nv_device_attribute_query" in extensions and (bus := ask(device, "PCI_BUS_ID_NV")) is not None:
         slot = ask(device, "PCI_SLOT_ID_NV") or 0
         return _pci(ask(device, "PCI_DOMAIN_ID_NV") or 0, bus, slot >> 3, slot & 7)
@@ -98,6 +120,23 @@ def _place(device: cl.Device) -> str | None:
     if "cl_khr_device_uuid" in extensions and (uuid := _raw(device, 0x106A, 16)):
         return f"uuid:{uuid.hex()}"
     return None
+
+
+def _distinct(devices: list[cl.Device], told: list[str]) -> list[str]:
+    """A place for each device that no other has. AMD's driver tells no PCI domain."""
+    places = list(told)
+    for place in dict.fromkeys(told):
+        there = [at for at, other in enumerate(told) if other == place]
+        is_amd = "cl_amd_device_attribute_query" in devices[there[0]].extensions
+        if is_amd and (address := re.fullmatch(r"pci:0000:(\w+):(\w+)\.(\w)", place)):
+            bus, slot, function = (int(part, 16) for part in address.groups())
+            domains = pci.amd_domains(bus << 8 | slot << 3 | function, len(there))
+            for at, domain in zip(there, domains or (), strict=False):
+                places[at] = _pci(domain, bus, slot, function)
+    return [
+        place if places.count(place) == 1 else f"index:{place}-{places[:at].count(place)}"
+        for at, place in enumerate(places)
+    ]
 
 
 def _pci(domain: int, bus: int, slot: int, function: int) -> str:
