@@ -44,7 +44,7 @@ def identify(content: bytes) -> Binary:
     if content.startswith(ELF):
         return _of_elf(content)
     if content.startswith(POCL):
-        return Binary("a PoCL binary", "cpu")
+        return Binary("a PoCL binary", "pocl")
     if content.startswith(SPIRV):
         _check_instructions(content)
         return Binary("SPIR-V", "spirv")
@@ -80,6 +80,8 @@ def _of_elf(content: bytes) -> Binary:
         return _intel(intel_chips.family_of_notes(bytes(sections.get(intel_chips.NOTES_SECTION, b""))))
     if device := sections.get(intel_chips.DEVICE_SECTION):
         return _intel(intel_chips.family_of_core(_core(bytes(device))))
+    if ".ocl.obj" in sections:
+        return Binary("a binary of Intel's CPU runtime", "cpu-intel")
     if sections.keys() & {".amdil", ".llvmir"}:
         raise UsageError(
             "from an AMD driver before ROCm; build its source instead, with `-t tahiti` or your chip"

@@ -17,7 +17,7 @@ _READERS = {
     "NVIDIA": "CUDA_ __NV_",
     "Intel's GPU runtime": f"IGC_ NEO_ ZE_ ZEX_ {_INTEL_DEBUG_SWITCH} OverrideDefaultFP64Settings "
     "MakeAllBuffersResident EnableCrossDeviceAccess",
-    "Intel's CPU runtime": "CL_CONFIG_ DPCPP_CPU_ VOLCANO_ TBB_",
+    "Intel's CPU runtime": "CL_CONFIG_ DPCPP_CPU_ SYCL_CPU_ VOLCANO_ TBB_",
     "Mesa": "RUSTICL_ CLOVER_ CLC_DEBUG MESA_ GALLIUM_ GALLIVM_ NIR_ DRI_PRIME",
     # Not all of LP_ or INTEL_, which shell prompts and licence managers use too.
     "Mesa's drivers": "LP_CL LP_DEBUG LP_PERF LP_NUM_THREADS LP_NATIVE_VECTOR_WIDTH ACO_ R600_ RADEON_ RADV_ "

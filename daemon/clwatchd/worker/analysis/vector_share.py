@@ -57,6 +57,10 @@ class Vectorization(Record):
     vector_share: float | None
 
 
+class PartlyRun(Listing):
+    """Timed code whose wide part may not have run, so that it has no width or share."""
+
+
 class _Effect(Record, gc=False):
     reads: frozenset[str] = frozenset()
     """Registers and stack slots whose values go into the result. Never those of an address."""
@@ -73,7 +77,7 @@ class _Effect(Record, gc=False):
 
 def vectorization(listing: Listing) -> Vectorization:
     graph = flow(listing)
-    if not graph:
+    if not graph or isinstance(listing, PartlyRun):
         return Vectorization(False, None, None)
     read = _x86 if listing.isa == "x86" else _aarch64
     frames = {_FRAMES[one.operands] for one in listing.instructions if one.operands in _FRAMES}

@@ -1,4 +1,4 @@
-"""Lists the code that was timed, where it is not the build's: PoCL compiles again for each local size."""
+"""Lists the code that was timed, where it is not the build's: a CPU driver has versions for local sizes."""
 
 from msgspec.structs import replace
 
@@ -30,7 +30,7 @@ def listed(
             text = render(
                 f"{step.kernel} for {unit.target.name}", listing, lines or (lambda *_: None)
             ).encode()
-            name = f"{step.kernel}@{'x'.join(map(str, size))}"
+            name = f"{step.kernel}@{'x'.join(map(str, size)) or 'any'}"
             path = f"timed/{names.escaped(name)}.isa"
             # Large grids have a version of their own, and kernels may differ only in letter case.
             if any(other.casefold() == path.casefold() and files[other] != text for other in files):
@@ -39,13 +39,13 @@ def listed(
             wide = vectorization(listing)
             step = replace(
                 step,
-                local_size=size,
+                local_size=size or None,
                 listing=path,
                 vector_width=wide.vector_width,
                 vector_share=wide.vector_share,
             )
         else:
-            reason = "no disassembler was found" if ran else "PoCL has several versions; give `local`"
+            reason = "it cannot be disassembled" if ran else "the driver has several versions; give `local`"
             notes = (*notes, f"the timed code of {step.kernel} is not listed: {reason}")
         steps.append(step)
     return replace(timing, steps=tuple(steps), notes=notes)
