@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -88,7 +89,13 @@ class Arguments:
         data, element = value if isinstance(value, Data) else Data(), cltypes.element(argument)
         if data.hex is not None:
             check_keys(data, ("hex",))
-            return _from_hex(data.hex, cltypes.builtin_bytes(element))
+            size = cltypes.builtin_bytes(element)
+            if (
+                not size and self._build.harness.limits.is_cpu
+            ):  # PoCL takes a struct of any size, and reads on
+                with suppress(MisfitError):
+                    size = self._build.type(kernel, element, data).itemsize
+            return _from_hex(data.hex, size)
         check_keys(data, (*contents.KEYS, "hex"))
         layout = self._build.type(kernel, data.type or element, value)
         if not layout.itemsize or (is_struct(layout) and not isinstance(value, Data)):

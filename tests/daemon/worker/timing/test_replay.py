@@ -28,6 +28,10 @@ kernel void look(global float *out, read_only image1d_buffer_t line, read_only i
 {
     out[I] = read_imagef(line, (int)I).x + read_imagef(flat, (int2)(I, 0)).x;
 }
+kernel void layers(global float *out, read_only image2d_array_t a, read_only image1d_array_t b)
+{
+    out[I] = read_imagef(a, (int4)(0, 0, I, 0)).x + read_imagef(b, (int2)(0, I)).x;
+}
 """
 BODY = np.dtype([("tag", "i1"), ("mass", "f4")], align=True)
 ALIGNED = 4096  # on every device
@@ -187,6 +191,23 @@ def test_mistakes_are_named(cpu, old, new, message):
 def test_without_a_signature_nothing_is_guessed(cpu, old, new, message):
     (error,) = cpu.run(undescribed(cpu.build(SOURCE)), PARTS.replace(old, new), pool(7, 1)).diagnostics
     assert message in error.message
+
+
+def test_arrays_of_images_hold_their_layers(device):
+    lines = """
+        args.out = { count = 2 }
+        args.a = { size = [2, 2, 2], channels = "r", ramp = true }
+        args.b = { size = [3, 2], channels = "r", ramp = true }
+        expect.out = "out.npy"
+    """
+    timing = device.time(device.build(SOURCE), launch("layers", lines, 2), {"out.npy": npy([0, 7])})
+    assert differences(timing) == []
+
+
+def test_too_few_bytes_for_a_struct_are_refused(cpu):
+    lines = 'args = { 0 = { null = true }, 1 = { hex = "00" }, 2 = { null = true }, 3 = { byte_count = 4 } }'
+    (error,) = cpu.run(cpu.build(SOURCE), launch("weigh", lines)).diagnostics
+    assert "`hex` has 1 bytes, and the type takes 8" in error.message
 
 
 def test_a_write_past_a_raw_buffer_is_caught(cpu):

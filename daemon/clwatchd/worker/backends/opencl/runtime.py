@@ -147,9 +147,11 @@ class OpenClDevice(Device):
         return raw
 
     def copy(self, to: Any, source: Any, image_size: Size | None = None) -> None:
-        if image_size:
-            where: dict[str, Any] = {"offset": 0, "origin": (0,) * len(image_size), "region": image_size}
-            cl.enqueue_copy(self._queue, to, source, **where)
+        # For images, the bare calls: pyopencl's wrapper refuses arrays of them.
+        if image_size and isinstance(to, cl.Image):
+            cl._cl._enqueue_copy_buffer_to_image(self._queue, source, to, 0, (0,), image_size)
+        elif image_size:
+            cl._cl._enqueue_copy_image_to_buffer(self._queue, source, to, (0,), image_size, 0)
         else:
             cl.enqueue_copy(self._queue, to, source, byte_count=source.size)
 
