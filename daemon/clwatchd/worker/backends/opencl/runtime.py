@@ -5,7 +5,7 @@ import itertools
 import re
 import time
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from clwatchd.worker.analysis.listing import Listing
 from clwatchd.worker.backends.opencl import devices, own_sources
 from clwatchd.worker.backends.opencl.driver import Driver
 from clwatchd.worker.backends.opencl.pocl.driver import Pocl
-from clwatchd.worker.backends.opencl.pocl.launched import launched_listing
+from clwatchd.worker.backends.opencl.pocl.launched import Launched, launched_listing
 from clwatchd.worker.device import Device, Local, RejectedError, Sampler, Size, Spacing
 from clwatchd.worker.unit import Unit
 
@@ -110,6 +110,8 @@ class OpenClDevice(Device):
         self._context, device = driver.open(target)
         self._queue = cl.CommandQueue(self._context, device, cl.command_queue_properties.PROFILING_ENABLE)
         self._helpers: dict[tuple[Any, Spacing], dict[str, cl.Kernel]] = {}
+        self._listed_source: Unit | None = None
+        self._listed: dict[str, dict[tuple[Size, str], Launched]] = {}
         self.limits = devices.limits(device)
         self.specialises = self.limits.is_cpu and isinstance(driver, Pocl)
 
@@ -196,5 +198,13 @@ class OpenClDevice(Device):
         self, binary: bytes, kernel: str, global_size: Size, local_size: Size | None, source: Unit | None
     ) -> tuple[Size, str, Listing | None] | None:
         source = None if source and source.linked else source  # its lines come from a build of one text
-        ran = launched_listing(self._driver, binary, kernel, global_size, local_size, source)
+        listing = partial(launched_listing, self._driver, binary, kernel, global_size, local_size)
+        if source is not self._listed_source:  # each job has its own
+            self._listed_source, self._listed = source, {}
+        # Source lines take a compile, and many launches of a kernel run the same code.
+        known = self._listed.setdefault(kernel, {})
+        plain = listing(None) if known else None
+        ran = (plain and known.get((plain.local_size, plain.code_sha256))) or listing(source)
+        if ran and source:
+            known[ran.local_size, ran.code_sha256] = ran
         return (ran.local_size, ran.code_sha256, ran.listing) if ran else None
