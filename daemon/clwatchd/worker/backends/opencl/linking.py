@@ -17,7 +17,6 @@ _LINK_OPTIONS = (
     *("-cl-finite-math-only", "-cl-fast-relaxed-math", "-cl-no-subgroup-ifp"),
 )
 _BAD_OPTIONS = (cl.status_code.INVALID_COMPILER_OPTIONS, cl.status_code.INVALID_BUILD_OPTIONS)
-_BAD_LINK_OPTIONS = (cl.status_code.INVALID_LINKER_OPTIONS, *_BAD_OPTIONS)
 _SOURCE_FAULTS = (cl.status_code.COMPILE_PROGRAM_FAILURE, cl.status_code.BUILD_PROGRAM_FAILURE, *_BAD_OPTIONS)
 _SHORTAGES = (cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.OUT_OF_RESOURCES)
 
@@ -42,11 +41,11 @@ def linked(
             own = worded(part, queries.log(compiled, device))
             raise RefusedError(log + (own or f"error: the driver refused a file: {error}\n")) from error
         log += worded(part, queries.log(compiled, device))
-    # A driver that makes machine code only now needs its own options here. Others refuse them.
+    # A driver that makes machine code only now needs its own options here. Others refuse them, in various ways.
     wide = [option for option in options if not option.startswith(("-I", "-D", "-cl-std"))]
     for chosen in (wide, [option for option in options if option in _LINK_OPTIONS], []):
         program, status = _link(context, device, objects, chosen)
-        if status not in _BAD_LINK_OPTIONS:
+        if not status:
             break
     if status in _SHORTAGES:
         raise ClwatchError(f"the driver ran out of memory while it linked {unit.source}")
