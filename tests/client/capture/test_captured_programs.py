@@ -53,6 +53,7 @@ def test_threads_and_children_are_counted_and_the_project_replays(user, host, tm
 
 def test_a_launch_is_chosen_by_number_even_behind_a_user_event(user, host, tmp_path):
     capture = clwatch.capture([host, "gated"], launches=[4, 9], kernels=["a*", "ad"], run=False)
+    assert capture.exit_code == 0
     (kernel,) = capture.kernels
     assert (kernel.launches, kernel.timed, kernel.share) == (5, 5, 1)
     assert 0 < kernel.median_ns < kernel.total_ns
@@ -66,6 +67,7 @@ def test_a_launch_is_chosen_by_number_even_behind_a_user_event(user, host, tmp_p
 
 def test_a_launch_from_a_callback_on_an_unordered_queue_is_kept(user, host):
     capture = clwatch.capture([host, "callback"], launches=[6], run=False)
+    assert capture.exit_code == 0
     (launch,) = launches(folder := Path(capture.folder))
     assert (launch["global"], np.load(folder / launch["expect"]["x"]).tolist()) == ([1], [2, 2])
 
