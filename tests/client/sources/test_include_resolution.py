@@ -27,11 +27,7 @@ NAMES = ("a.h", "b.tbl", "c.h")
 MACROS = """#define Q(x) #x
 #define S(x) Q(x)
 #define JOIN(a, b) a ## b
-#ifdef __NV_CL_C_VERSION // whose compiler has no variadic macros
-#define SECOND(a, b) b
-#else
 #define SECOND(a, ...) __VA_ARGS__
-#endif
 #define HAS(x) __has_include(x)
 #define ALIAS __has_include
 """

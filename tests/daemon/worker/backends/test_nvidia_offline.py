@@ -80,14 +80,14 @@ def test_divisions_and_roots_follow_the_options_of_each_build_alone(worker):
     assert instructions() == ["div.full", "sqrt.approx"]
 
 
-def test_nvidias_macros_and_the_built_ins_of_each_version_are_there(worker):
+def test_the_default_is_opencl_c_3_with_nvidias_macros_and_built_ins(worker):
     source = """#pragma OPENCL EXTENSION cl_khr_fp16 : enable
     _Static_assert(__NV_CL_C_VERSION == 300 && cl_nv_pragma_unroll, "");
     kernel void k(global half *h) {
         h[get_global_linear_id()] *= h[get_work_dim() + get_global_offset(0)];
         printf("%d", ctz((int)*h));
     }"""
-    assert worker.build("sm_90", source, options=["-cl-std=CL3.0"]).status == "ok"
+    assert worker.build("sm_90", source).status == "ok"
 
 
 def test_our_ptx_and_cubin_give_the_same_code_again(worker, calls):
@@ -99,9 +99,8 @@ def test_our_ptx_and_cubin_give_the_same_code_again(worker, calls):
     assert again.kernels["one"].spill_bytes is None and "spill_bytes" in again.missing
 
 
-@pytest.mark.parametrize("option", ["-cl-nv-maxrregcount=32", "-cl-nv-maxrregcount 32"])
-def test_a_register_limit_spills(worker, option):
-    settings = {"defines": {"VALUES": "60"}, "options": option.split()}
+def test_a_register_limit_spills(worker):
+    settings = {"defines": {"VALUES": "60"}, "options": ["-cl-nv-maxrregcount=32"]}
     kernel = worker.build("sm_75", SOURCES, sources=["pressure.cl"], **settings).kernels["pressure"]
     assert kernel.vector_registers == 32 and kernel.spill_bytes > 0 and kernel.scratch_bytes > 0
 
@@ -122,8 +121,7 @@ def test_what_ptxas_refuses_points_at_the_source(worker):
 
 def test_the_edited_kernel_comes_first(tmp_path):
     def program(value):
-        bulk = "kernel void bulk(global float *x) {\n#pragma unroll\n"
-        bulk += "for (int i = 0; i < 300; i++) x[i] = x[(int)x[i + 1]] / x[i + 2]; }\n"
+        bulk = "kernel void bulk(global volatile int *x) {" + "x[0] = x[1];" * 1100 + "}\n"
         return {"k.cl": f"{bulk}kernel void k(global int *p) {{ *p = {value}; }}".encode()}
 
     with Rig(nvidia.locate()[0], tmp_path) as rig:

@@ -119,10 +119,11 @@ def test_an_undefined_function_is_named(build, target):
 
 
 @pytest.mark.parametrize("version", [120, 200, 300])
-def test_language_versions(build, version):
+def test_language_versions(build, target, version):
     source = f"""_Static_assert(__OPENCL_C_VERSION__ == {version}, "");
     kernel void k(global float *x) {{ x[get_global_id(0)] = sqrt(*x); }}"""
-    built = build(source, options=[f"-cl-std=CL{version / 100}"] * (version != 120))
+    default = 300 if target == "sm_90" else 120
+    built = build(source, options=[f"-cl-std=CL{version / 100}"] * (version != default))
     assert built.status == "ok" and built.kernels["k"].instructions
 
 

@@ -14,14 +14,15 @@ from clwatch.protocol.errors import UnavailableError
 from clwatchd.toolchains import nvidia
 from clwatchd.worker.analysis.ptx import Module
 from clwatchd.worker.backends.interface import Build
-from clwatchd.worker.backends.nvidia import ptxas
 from clwatchd.worker.unit import Unit
 
 OPTIONS = ("-nv-line-info",)
 """What clwatch adds to the user's options, with a driver and without one."""
 
+# The driver's default language is OpenCL C 3.0, and it leaves the format of image stores to the GPU.
+_DRIVERS_OPTIONS = ("-cl-nv-cstd=CL3.0", "-nv-m64", "-cl-nv-use-sust-p")
 _ENTRY_POINTS = ("NvCliCompileProgram", "NvCliCompileLogFree", "NvCliCompiledProgramFree")
-_UNKNOWN_CHIP = re.compile(r"libnvvm : error: -arch=compute_(\d+[a-z]?) is an unsupported option")
+_UNKNOWN_CHIP = re.compile(r"libnvvm : error: -arch=compute_\w+ is an unsupported option")
 
 
 class _SymbolInfo(ctypes.Structure):
@@ -63,7 +64,8 @@ class Nvvm:
         self._is_proved = True
 
     def _translate(self, unit: Unit) -> Build:
-        options = (*_drivers_options(unit), *ptxas.joined(unit.options), *OPTIONS, "-cl-kernel-arg-info")
+        chip = ("-cl-nv-arch", unit.target.name)  # after the user's options, since the last one counts
+        options = (*_DRIVERS_OPTIONS, *unit.options, *OPTIONS, "-cl-kernel-arg-info", *chip)
         words = " ".join((*options, *(f"-I{folder}" for folder in unit.include_dirs))).encode()
         text, length = ctypes.c_char_p(unit.text), ctypes.c_size_t(len(unit.text))
         log, ptx = ctypes.c_char_p(), ctypes.c_char_p()
@@ -74,7 +76,7 @@ class Nvvm:
         for free, pointer in ((self._free_log, log), (self._free_ptx, ptx)):
             if pointer:
                 free(pointer)
-        if failed and (chip := _UNKNOWN_CHIP.match(said)) and unit.target.name == f"sm_{chip[1]}":
+        if failed and _UNKNOWN_CHIP.match(said):
             raise UnavailableError(
                 f"{self.name} does not know {unit.target.name}; install a driver that supports this chip, "
                 f"or put its {nvidia.COMPILER} in LD_LIBRARY_PATH. PTX and cubins build without it"
@@ -91,9 +93,3 @@ def _library() -> ctypes.CDLL:
         if os.path.isfile(nvidia.DEBIAN_COMPILER):
             return ctypes.CDLL(nvidia.DEBIAN_COMPILER)
         raise
-
-
-def _drivers_options(unit: Unit) -> list[str]:
-    """The newest OpenCL C that it has, the one to use unless told, the chip, and formatted image stores."""
-    options = ["-cl-nv-cstd=CL3.0", "-cl-nv-arch", unit.target.name, "-nv-m64", "-cl-nv-use-sust-p"]
-    return options + ["-cl-std=CL1.2"] * (not any(option.startswith("-cl-std=") for option in unit.options))

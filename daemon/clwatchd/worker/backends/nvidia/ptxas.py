@@ -76,7 +76,7 @@ def assemble_any_version(
     return assembler, assemble(assembler, older, architecture, options)
 
 
-def joined(options: Sequence[str]) -> list[str]:
+def _joined(options: Sequence[str]) -> list[str]:
     """`cl_nv_compiler_options` puts a space before an option's value, and most users an equals sign."""
     found: list[str] = []
     for option in options:
@@ -89,7 +89,7 @@ def joined(options: Sequence[str]) -> list[str]:
 
 def _translated(options: Sequence[str]) -> list[str]:
     flags = {}
-    for option in joined(options):
+    for option in _joined(options):
         name, _, value = option.partition("=")
         if name in _WITH_VALUE:
             flags[_WITH_VALUE[name]] = value
