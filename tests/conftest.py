@@ -5,7 +5,7 @@ import pytest
 
 from support.user import User
 
-pytest_plugins = ["support.lab_fixtures", "support.worker_fixtures"]
+pytest_plugins = ["support.lab_fixtures", "support.worker_fixtures", "support.families"]
 
 # A script's background job ignores Ctrl-C, and so would every command that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)

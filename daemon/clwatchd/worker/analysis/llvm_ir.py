@@ -6,7 +6,6 @@ one that starts with `^`.
 
 import posixpath
 import re
-from collections.abc import Callable
 from typing import Any
 
 from clwatch.protocol.record import Record
@@ -62,13 +61,6 @@ def defined(ir: bytes) -> list[bytes]:
 
 def declared(ir: bytes) -> list[bytes]:
     return _DECLARED.findall(ir)
-
-
-def with_bodies(ir: bytes, definition: Callable[[str], str | None]) -> bytes:
-    """Replaces each declaration by the definition for its name, where there is one."""
-    return _DECLARED.sub(
-        lambda match: f"\n{text}".encode() if (text := definition(unquoted(match[1]))) else match[0], ir
-    )
 
 
 def internalized(ir: bytes) -> bytes:

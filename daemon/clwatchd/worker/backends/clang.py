@@ -23,8 +23,8 @@ NO_OVERLOAD_FITS = re.compile(
 
 # clang 21 and later move each kernel's body into a twin, which other kernels can call.
 _TWIN = "__clang_ocl_kern_imp_"
-# A variable in IR or PTX. No linker follows, so it would be read as zeros.
-_UNDEFINED = re.compile(rb"(?m)^(?:@(\S+) = external |\.extern \.(?:const|global) (?:[.\d]\w* )*([\w$]+))")
+# A variable in IR. No linker follows, so it would be read as zeros.
+_UNDEFINED = re.compile(rb"(?m)^@(\S+) = external ")
 _TWIN_ATTRIBUTES = re.compile(rb"(\n%b@%b.*?\) [\w ]*)#(\d+)" % (llvm_ir.DEFINE, _TWIN.encode()))
 
 
@@ -33,12 +33,12 @@ class Machine(Record):
 
     arguments: tuple[str, ...]
     """For both runs."""
-    front_end: tuple[str, ...] = ()
+    front_end: tuple[str, ...]
+    output: tuple[str, ...]
     libraries: tuple[str, ...] = ()
     """Bitcode with the built-in functions."""
-    output: tuple[str, ...] = ("-S",)
     completed: Callable[[bytes], bytes] = bytes
-    """Adds to the IR what the libraries lack, before it is optimised."""
+    """Fits the IR to the target, before it is optimised."""
 
 
 class Translated(Record):
@@ -84,7 +84,7 @@ def translate(program: str, machine: Machine, unit: Unit) -> Translated:
     whole = machine.completed(_whole(parsed.output))
     lowered = tool.run(*common, *_linking(machine.libraries), *machine.output, "-x", "ir", "-", stdin=whole)
     log = parsed.log + lowered.log.replace(_TWIN, "")
-    undefined = [llvm_ir.unquoted(b"".join(name)) for name in _UNDEFINED.findall(lowered.output)]
+    undefined = [llvm_ir.unquoted(name) for name in _UNDEFINED.findall(lowered.output)]
     log += "".join(f"error: undefined symbol: {name}\n" for name in undefined)
     if undefined or not lowered.ok:
         return Translated(Build("error", log, added_options=machine.front_end))
@@ -94,14 +94,6 @@ def translate(program: str, machine: Machine, unit: Unit) -> Translated:
         if not name.startswith("_GLOBAL__sub_I")  # C++'s constructors, which the optimiser usually folds away
     }
     return Translated(Build("partial", log, kernels, added_options=machine.front_end), lowered.output)
-
-
-def absent_builtins(log: str) -> str:
-    """A line for the log, where the name of a function that the compiler missed would puzzle the user."""
-    if re.search(r"__translate_sampler|\d(?:read|write|get)_image", log):
-        return "note: this target lacks that image function\n"
-    absent = re.search(r"function '?(?:_Z\d+)?(printf|get_work_dim|get_global_offset)", log)
-    return f"note: libclc has no {absent[1]} for this target\n" if absent else ""
 
 
 def inlinable(attributes: bytes) -> bytes:

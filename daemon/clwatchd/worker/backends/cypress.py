@@ -18,6 +18,13 @@ from clwatchd.worker.unit import Unit
 
 _WAVE = 64
 _LOCAL_BYTES = 32 * 1024
+_ATOMICS = ("add", "sub", "xchg", "inc", "dec", "cmpxchg", "min", "max", "and", "or", "xor")
+_FRONT_END = (
+    "-D__OPENCL_VERSION__=120",
+    # LLVM has no code for an atomic on global memory whose result is used. The others keep their names.
+    *("-Ucl_khr_global_int32_base_atomics", "-Ucl_khr_global_int32_extended_atomics"),
+    *(f"-Datom_{name}=atomic_{name}" for name in _ATOMICS),
+)
 _ASSEMBLY = re.compile(rb'(?m)^  [^"\n]*\bcall [^"\n]* asm [a-z ]*"[^"]')
 _NO_ASSEMBLER = "LLVM has no assembler for R600"
 _ATTRIBUTES = re.compile(rb"(?m)^attributes #.*")
@@ -34,8 +41,8 @@ class Evergreen(Compiler):
     def __init__(self, toolchain: Toolchain, scratch: Path) -> None:
         program, library = toolchain.location, libclc.library(LIBRARY) or LIBRARY
         self._clang = program
-        arguments, defines = ("-target", "r600--", "-mcpu=cypress"), ("-D__OPENCL_VERSION__=120",)
-        self._machine = clang.Machine(arguments, defines, (library,), ("-S", "-emit-llvm"), _without_calls)
+        arguments = ("-target", "r600--", "-mcpu=cypress")
+        self._machine = clang.Machine(arguments, _FRONT_END, ("-S", "-emit-llvm"), (library,), _without_calls)
         compiler = f"clang {clang.version(program)} with libclc (not AMD's compiler)"
         description = "AMD Evergreen (Radeon HD 5870)"
         self._target = Target(
@@ -59,7 +66,7 @@ class Evergreen(Compiler):
         generated = clang.generate(self._clang, self._machine, made.code, unit)
         log = made.build.log + generated.log
         if not generated.ok:
-            return replace(made.build, status="error", log=log + clang.absent_builtins(log), kernels={})
+            return replace(made.build, status="error", log=log + _absent_builtins(log), kernels={})
         functions = r600.functions(generated.output.decode(errors="replace"))
         kernels = {}
         for name, kernel in made.build.kernels.items():
@@ -75,6 +82,16 @@ class Evergreen(Compiler):
         files = {"program.ll": made.code}
         log += beyond_local_memory(kernels, _LOCAL_BYTES)
         return replace(made.build, status="ok", log=log, kernels=kernels, files=files, missing=_MISSING)
+
+
+def _absent_builtins(log: str) -> str:
+    """A line for the log, where the name of a function that the compiler missed would puzzle the user."""
+    if re.search(r"__translate_sampler|\d(?:read|write|get)_image", log):
+        return "note: this target lacks that image function\n"
+    if re.search(r"Cannot select: .* Atomic", log):
+        return "note: this target lacks atomic_inc, atomic_dec and any atomic whose result is used, on global memory\n"
+    absent = re.search(r"function '?(?:_Z\d+)?(printf|get_work_dim|get_global_offset)", log)
+    return f"note: libclc has no {absent[1]} for this target\n" if absent else ""
 
 
 def _without_calls(ir: bytes) -> bytes:

@@ -18,10 +18,20 @@ from clwatchd.worker.backends.interface import REGISTER_FIGURES, Build, Compiled
 from clwatchd.worker.unit import Unit
 
 _TOOLS = (f"clang{embedded.LLVM_SUFFIX}", f"llvm-spirv{embedded.LLVM_SUFFIX}", "spirv-val", "spirv-dis")
+# clang claims every extension that it knows. One vendor's are no part of a portable module, and spirv-val
+# refuses a write to a mipmap's level.
+_WITHDRAWN = (
+    *("cl_amd_media_ops", "cl_amd_media_ops2", "cl_intel_device_side_avc_motion_estimation"),
+    *("cl_intel_subgroups", "cl_intel_subgroups_short", "cl_khr_mipmap_image_writes"),
+)
+_FRONT_END = (
+    *("-D__OPENCL_VERSION__=300", "-Xclang", "-cl-ext=-" + ",-".join(_WITHDRAWN)),
+    "-D__opencl_subgroup_builtins=1",  # Khronos's, which OpenCL C 1.2 would lose with Intel's
+)
 _OPTIMISED = clang.Machine(
     # The vectorizers make types and intrinsics that SPIR-V lacks, for a machine that is not known yet.
     ("-target", "spir64", "-fno-vectorize", "-fno-slp-vectorize"),
-    ("-D__OPENCL_VERSION__=300",),
+    _FRONT_END,
     output=("-c", "-emit-llvm"),
 )
 _PLAIN = replace(_OPTIMISED, output=(*_OPTIMISED.output, "-Xclang", "-disable-llvm-passes"))
@@ -30,6 +40,12 @@ _TRANSLATION = (
     "--spirv-max-version=1.3",  # from 1.4 on, llvm-spirv leaves variables out of a kernel's interface
     "--preserve-ocl-kernel-arg-type-metadata-through-string",  # for clGetKernelArgInfo
 )
+_EXTENSIONS = (
+    *("SPV_EXT_shader_atomic_float_add", "SPV_EXT_shader_atomic_float16_add"),
+    *("SPV_EXT_shader_atomic_float_min_max", "SPV_KHR_bit_instructions", "SPV_KHR_integer_dot_product"),
+    *("SPV_KHR_shader_clock", "SPV_KHR_subgroup_rotate"),
+)
+"""Those that some built-in needs. Once allowed they are used for other code too, which fewer drivers load."""
 _FIGURES = (*REGISTER_FIGURES, "local_bytes", "code_bytes")
 _MISSING = dict.fromkeys(_FIGURES, "SPIR-V is not machine code: the driver that loads it decides")
 
@@ -63,7 +79,10 @@ class Translator(Compiler):
         return build
 
     def _translated(self, start: Build, bitcode: bytes) -> Build:
-        translated = tool.run(self._llvm_spirv, *_TRANSLATION, "-", "-o", "-", stdin=bitcode)
+        command = (self._llvm_spirv, *_TRANSLATION, "-", "-o", "-")
+        translated = tool.run(*command, stdin=bitcode)
+        if not translated.ok and any(name in translated.log for name in _EXTENSIONS):
+            translated = tool.run(*command, "--spirv-ext=+" + ",+".join(_EXTENSIONS), stdin=bitcode)
         if not translated.ok:
             return _failed(start, f"llvm-spirv: {translated.log}")
         build = self._described(start, spirv.mended(translated.output))
