@@ -16,12 +16,14 @@ from clwatch.protocol.report import Diagnostic
 from clwatch.system import names
 from clwatchd.jobs import Built
 from clwatchd.occupancy.model import occupancy
-from clwatchd.worker.analysis import typedefs
+from clwatchd.worker.analysis import typedefs, unresolved
 from clwatchd.worker.analysis.constants import Constants
-from clwatchd.worker.analysis.diagnostics import no_code, parse_log
+from clwatchd.worker.analysis.diagnostics import parse_log
+from clwatchd.worker.analysis.emptied import emptied
 from clwatchd.worker.analysis.findings import ConstantsOn, findings
 from clwatchd.worker.analysis.listing import Listing, SourceLine, instruction_lines, render
 from clwatchd.worker.analysis.summary import summarize
+from clwatchd.worker.analysis.work_group import impossible_size
 from clwatchd.worker.backends import headers
 from clwatchd.worker.backends.interface import Build
 from clwatchd.worker.unit import Unit
@@ -56,6 +58,8 @@ def _listed(unit: Unit, build: Build, source_line: SourceLine) -> Built:
             files[path] = render(f"{name} for {unit.target.name}", listing, source_line).encode()
             figures = replace(figures, listing=path, instructions=len(listing.instructions))
         processor = listing.processor if listing else figures.processor or unit.target.name
+        if impossible_size(name, figures, listing):  # AMD's compiler states an occupancy all the same
+            figures = replace(figures, occupancy=None)
         try:
             if found := occupancy(processor, figures):
                 sizes = typedefs.local_element_bytes(name, figures, ir)
@@ -68,7 +72,7 @@ def _listed(unit: Unit, build: Build, source_line: SourceLine) -> Built:
     if build.status == "ok" and not kernels:
         missing["kernels"] = "the program defines no kernel"
     options = shlex.join((*unit.options, *build.added_options))
-    diagnostics = _diagnostics(unit, build, log.decode(errors="replace"))
+    diagnostics = _diagnostics(unit, build, log.decode(errors="replace"), source_line)
     return Built(build.status, options, diagnostics, kernels, missing, files)
 
 
@@ -118,12 +122,33 @@ def _constants_on(unit: Unit, source_line: SourceLine) -> ConstantsOn:
     return lambda file, line: known.on(source_line(file, line) or "") if (known := constants()) else []
 
 
-def _diagnostics(unit: Unit, build: Build, log: str) -> tuple[Diagnostic, ...]:
+def _diagnostics(unit: Unit, build: Build, log: str, source_line: SourceLine) -> tuple[Diagnostic, ...]:
     found = [*parse_log(log), *build.diagnostics]
-    for name, kernel in build.kernels.items() if unit.is_source else ():
-        if kernel.listing and not kernel.listing.instructions:
-            found.append(Diagnostic(kernel.figures.file, kernel.figures.line, None, "warning", no_code(name)))
+    if build.status == "error":
+        found = list(dict.fromkeys(unresolved.explained(found, lambda: _texts(unit))))[: limits.DIAGNOSTICS]
+    elif build.status == "ok":  # an earlier stage may have a driver's guess at the largest group
+        found += _warnings(unit, build, source_line)
     if build.status == "error" and not any(diagnostic.severity == "error" for diagnostic in found):
         reason = log.strip().partition("\n")[0] or "the compiler failed and gave no reason"
         found.append(Diagnostic(unit.source, None, None, "error", reason))
     return tuple(found)
+
+
+def _warnings(unit: Unit, build: Build, source_line: SourceLine) -> Iterator[Diagnostic]:
+    """For kernels that build, and cannot do what their source says."""
+    for name, kernel in build.kernels.items():
+        figures, listing = kernel.figures, kernel.listing
+        messages = [impossible_size(name, figures, listing)]
+        if unit.is_source and listing:
+            messages.append(
+                emptied(name, figures, listing, build.files.get("program.spvasm", b""), source_line)
+            )
+        for message in filter(None, messages):
+            yield Diagnostic(figures.file or unit.source, figures.line, None, "warning", message)
+
+
+def _texts(unit: Unit) -> Iterator[bytes]:
+    """As much of the source as can be found."""
+    if unit.is_source:
+        with suppress(headers.ComputedInclude):
+            yield from headers.texts(unit)

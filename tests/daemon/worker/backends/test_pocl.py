@@ -221,11 +221,11 @@ def test_an_inline_helper_builds_unoptimised(worker, tmp_path):
 @pytest.mark.parametrize(
     ("source", "options", "reason"),
     [
-        ("int absent(int); kernel void k(global int *p) { *p = absent(1); }", (), "undefined symbol absent"),
+        ("int absent(int); kernel void k(global int *p) { *p = absent(1); }", (), "undefined symbol: absent"),
         (
             "extern constant int absent; kernel void k(global int *p) { *p = absent; }",
             (),
-            "undefined symbol absent",
+            "undefined symbol: absent",
         ),
         ('kernel void k() { __asm__ volatile("v_add_f32 v0, v1, v2"); }', (), "v_add_f32"),
         ("kernel void k(global float *p) { *p = sqrt(p); }", (), "no matching function for call to 'sqrt'"),
@@ -301,7 +301,7 @@ def test_ir_that_calls_what_it_lacks_or_is_for_another_machine_is_refused(embedd
         text.replace(b"call float @_Z7_cl_mad", b"call float @other")
         + b"declare float @otherfff(float, float, float)"
     )
-    assert "undefined symbol otherfff" in messages(embedded.build("cpu", {"k.ll": lacking}, language="llvm"))
+    assert "undefined symbol: otherfff" in messages(embedded.build("cpu", {"k.ll": lacking}, language="llvm"))
     foreign = re.sub(rb'target triple = ".*"', b'target triple = "amdgcn-amd-amdhsa"', text)
     assert "amdgcn-amd-amdhsa" in messages(embedded.build("cpu", {"k.ll": foreign}, language="llvm"))
     assert "k.ptx" in messages(embedded.build("cpu", {"k.ptx": ".version 8.0"}, language="ptx"))
