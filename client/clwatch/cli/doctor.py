@@ -1,4 +1,5 @@
 import argparse
+import os
 import sys
 from collections import Counter
 from importlib.util import find_spec
@@ -12,10 +13,16 @@ from clwatch.protocol import messages as m
 from clwatch.protocol.checkup import Area, Check
 from clwatch.protocol.errors import UnavailableError
 
-EXAMPLE = "--host gpu1"
+EXAMPLE = "--self-test --host gpu1"
+_FAILURES = ("broken", "untested")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--self-test",
+        action="store_true",
+        help="also run, check and time small kernels on each device, and print what a bug report needs",
+    )
     options.add_hosts(parser)
     options.add_json(parser)
 
@@ -24,19 +31,25 @@ def run(arguments: argparse.Namespace) -> int:
     checks: list[Check] = []
 
     def ask(host: str) -> dict[str, tuple[Check, ...]]:
-        found = _examine(host, is_named=bool(arguments.hosts))
+        found = _examine(host, is_named=bool(arguments.hosts), self_test=arguments.self_test)
+        if arguments.self_test:
+            found = tuple(check.without_home(os.path.expanduser("~")) for check in found)
         checks.extend(found)
         return {"checks": found}
 
     code = ask_each(arguments.hosts or ["local", *joined_names()], ask, None if arguments.json else _lines)
-    return max(code, UnavailableError.exit_code * any(check.state == "broken" for check in checks))
+    return max(code, UnavailableError.exit_code * any(check.state in _FAILURES for check in checks))
 
 
-def _examine(host: str, *, is_named: bool) -> tuple[Check, ...]:
+def _examine(host: str, *, is_named: bool, self_test: bool) -> tuple[Check, ...]:
     """A host that cannot be had is a finding like any other."""
     try:
         with Asker(host, start=True) as asker:
-            return asker.ask(m.AskCheckup(), m.Checkup).checks
+            checks = asker.ask(m.AskCheckup(self_test), m.Checkup).checks
+        if self_test and not any(check.area == "self-test" for check in checks):
+            remedy = "upgrade clwatch there"
+            checks += (Check("self-test", "clwatchd", "untested", "this daemon has none", remedy=remedy),)
+        return checks
     except UnavailableError as error:
         detail = str(error).removeprefix(f"{host}: ")
     if host != "local":
@@ -63,4 +76,8 @@ def _lines(host: str, answer: dict[str, tuple[Check, ...]]) -> list[str]:
             lines += (f"{'':<13}{text}" for text in further if text)
     counts = Counter(check.state for check in checks)
     told = (f"{n} {state}{'s' * (state == 'warning' and n > 1)}" for state, n in counts.items())
-    return [*lines, f"{host}: {', '.join(told)}"]
+    lines.append(f"{host}: {', '.join(told)}")
+    areas = {check.area for check in checks}
+    if "device" in areas and "self-test" not in areas:
+        lines.append(f"{host}: no kernel was run; `clwatch doctor --self-test` runs some on each device")
+    return lines

@@ -79,7 +79,8 @@ class AskTargets(Message):
 
 
 class AskCheckup(Message):
-    pass
+    self_test: bool = False
+    """Whether to run kernels on each live device too."""
 
 
 class AskHistory(Message):

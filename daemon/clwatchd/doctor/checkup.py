@@ -41,28 +41,42 @@ _ADVICE = re.compile(r"(?i)[;,.] (?=(?:re)?install )")  # how a back end's own m
 Trouble = WorkerError | OSError
 
 
+class LiveDevice(Record):
+    toolchain: Toolchain
+    target: Target
+
+
+class Examination(Record):
+    checks: tuple[Check, ...]
+    devices: tuple[LiveDevice, ...]
+    """Those that built the test kernel."""
+
+
 class _Finding(Record):
     checks: list[Check]
     ready: Ready | None = None
     """None if it did not load."""
+    devices: tuple[LiveDevice, ...] = ()
 
 
-async def examine(services: Services, host: str, owner: str) -> tuple[Check, ...]:
-    doctor = _Doctor(services, owner)
+async def examine(services: Services, host: str, owner: str, seconds: float | None = None) -> Examination:
+    """With `seconds`, a driver or toolchain that has not answered by then is given up."""
+    doctor = _Doctor(services, owner, seconds)
     findings = await asyncio.gather(*(_guarded(name, doctor.backend(name)) for name in BACKENDS))
     loaded = [finding.ready for found in findings for finding in found if finding.ready]
     detail = f"release {RELEASE} on Python {platform.python_version()}, as {host}"
-    return (
+    checks = (
         Check("daemon", "clwatchd", "ok", detail),
         *([_confinement(loaded)] if loaded else []),
         *(check for found in findings for finding in found for check in finding.checks),
         _embedded(),
     )
+    return Examination(checks, tuple(one for found in findings for each in found for one in each.devices))
 
 
 class _Doctor:
-    def __init__(self, services: Services, owner: str) -> None:
-        self._started = time.monotonic()
+    def __init__(self, services: Services, owner: str, seconds: float | None) -> None:
+        self._started, self._seconds = time.monotonic(), seconds
         self._services, self._ticket = services, services.scheduler.ticket(owner)
 
     async def backend(self, name: str) -> list[_Finding]:
@@ -104,6 +118,7 @@ class _Doctor:
         named = "".join(f"; named by {origin}" for origin in origins[:1])
         count = {0: "loads, and finds no device", 1: "1 device"}.get(len(trials), f"{len(trials)} devices")
         checks = [replace(driver, detail=count + named, version=next((t.compiler for t in trials), None))]
+        devices = []
         for target, built in trials.items():
             device = Check("device", target.name, "ok", target.description, target.compiler, one.origin)
             device = _judged(device, built, "builds a test kernel", remedy)
@@ -111,7 +126,9 @@ class _Doctor:
                 cure = "see `dmesg`; the daemon takes the device back once it answers"
                 device = replace(device, state="broken", detail=f"set aside: {reason}", remedy=cure)
             checks.append(device)
-        return _Finding(checks, ready)
+            if device.state != "broken":
+                devices.append(LiveDevice(one, target))
+        return _Finding(checks, ready, tuple(devices))
 
     async def _toolchain(self, one: Toolchain) -> _Finding:
         check = Check("toolchain", one.backend, "ok", "", origin=one.origin, location=one.location)
@@ -129,8 +146,8 @@ class _Doctor:
     async def _try(self, one: Toolchain) -> tuple[Ready | Trouble, dict[Target, Built | Trouble]]:
         """Builds on every device, or for one offline target."""
         trials: dict[Target, Built | Trouble] = {}
-        async with self._services.scheduler.core(self._ticket):
-            try:
+        try:
+            async with asyncio.timeout(self._seconds), self._services.scheduler.core(self._ticket):
                 while True:  # with another worker, if one device took the last with it
                     async with self._fresh_worker(one) as worker:
                         targets = worker.ready.targets
@@ -141,8 +158,10 @@ class _Doctor:
                                 break
                         if trials.keys() >= set(chosen):
                             return worker.ready, trials
-            except (WorkerError, OSError) as error:
-                return error, {}
+        except TimeoutError:
+            return GaveUp(f"it did not load and build a test kernel within {self._seconds} s"), {}
+        except (WorkerError, OSError) as error:
+            return error, {}
 
     @asynccontextmanager
     async def _fresh_worker(self, one: Toolchain) -> AsyncIterator[Worker]:

@@ -19,7 +19,7 @@ from clwatch.protocol.transfer import Receiver, Sender
 from clwatch.protocol.version import RELEASE
 from clwatchd.config import DaemonConfig
 from clwatchd.dispatch.services import Services
-from clwatchd.doctor import checkup
+from clwatchd.doctor import checkup, self_test
 from clwatchd.net.feed import Feed
 from clwatchd.net.keys import Person
 from clwatchd.pipeline.owner import Owners
@@ -89,7 +89,7 @@ class Session:
             case m.AskCheckup() if self.person and self.person.role != "submit":
                 raise UnavailableError("this invite may only mirror, and `doctor` builds test kernels")
             case m.AskCheckup() if not self._answering or self._answering.done():
-                self._answering = asyncio.create_task(self._answer(self._checkup))
+                self._answering = asyncio.create_task(self._answer(lambda: self._checkup(message)))
             case m.AskHistory():
                 self._send(self._history(message))
             case m.Stop() if not self.person:
@@ -245,8 +245,12 @@ class Session:
         targets = (msgspec.structs.replace(offer.target, name=offer.name, identity="") for offer in offers)
         return m.Targets(tuple(targets), tuple(gaps))
 
-    async def _checkup(self) -> m.Checkup:
-        return m.Checkup(await checkup.examine(self._host.services, self._host.config.name, self._owner.name))
+    async def _checkup(self, ask: m.AskCheckup) -> m.Checkup:
+        host, owner = self._host, self._owner
+        if not ask.self_test:
+            return m.Checkup((await checkup.examine(host.services, host.config.name, owner.name)).checks)
+        evaluator = owner.evaluator(self_test.supply(owner.store.blobs))
+        return m.Checkup(await self_test.run(host.services, host.config, owner.name, evaluator))
 
     def _wake(self) -> None:
         """All that happens in one turn of the event loop goes out together."""

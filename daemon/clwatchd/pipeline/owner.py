@@ -26,10 +26,12 @@ class Owner:
             name, self.store.blobs, services.pool, services.scheduler, services.health, on_wait
         )
 
+    def evaluator(self, supply: Supply) -> Evaluator:
+        return Evaluator(self.builder, self.measurer, self._services.health, supply)
+
     def project(self, supply: Supply, first: Snapshot, admits: Admits | None = None) -> ActiveProject:
-        evaluator = Evaluator(self.builder, self.measurer, self._services.health, supply)
         return ActiveProject(
-            self.name, self.store, evaluator, self._services.catalog, self._config, first, admits
+            self.name, self.store, self.evaluator(supply), self._services.catalog, self._config, first, admits
         )
 
 
