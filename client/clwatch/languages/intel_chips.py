@@ -17,6 +17,7 @@ TARGETS = {
     "xe-hpc": "intel-pvc",
     "xe2": "intel-bmg",
     "xe3": "intel-ptl",
+    "xe3p": "intel-cri",
 }
 """The chip that stands for each family. Its members have one instruction set."""
 
@@ -33,6 +34,7 @@ _CORES = {  # GFXCORE_FAMILY
     0xC08: "xe-hpc",
     0xC09: "xe2",
     0x1E00: "xe3",
+    0x2300: "xe3p",
 }
 _PRODUCTS = {  # PRODUCT_FAMILY
     **dict.fromkeys((16, 17), "gen8"),
@@ -45,6 +47,9 @@ _PRODUCTS = {  # PRODUCT_FAMILY
     1274: "xe2",
     1275: "xe2",
     1300: "xe3",
+    1340: "xe3",
+    1360: "xe3p",
+    1380: "xe3p",
 }
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from clwatchd.toolchains import intel
 from clwatchd.worker.analysis import xe
 from clwatchd.worker.analysis.listing import Instruction
-from clwatchd.worker.backends.intel import binary, iga
+from clwatchd.worker.backends.intel import binary, iga, zebin
 from clwatchd.worker.backends.interface import UnreadableError
 from support.programs import DATA, SOURCES, listing
 from support.user import EXAMPLES
@@ -77,9 +77,9 @@ def test_line_tables_leave_the_code_alone(worker, both):
 def test_each_family_is_disassembled(worker, tmp_path, chip, family):
     built = worker.build(f"intel-{chip}", SOURCES, sources=["reduce.cl"])
     assert f"Code for {family}." in listing(built, "reduce_sum") and "EOT" in listing(built, "reduce_sum")
-    zebin = kernels_of(ocloc(tmp_path, EXAMPLES / "reduce.cl", chip, "zebin"))["reduce_sum"]
+    newer = kernels_of(ocloc(tmp_path, EXAMPLES / "reduce.cl", chip, "zebin"))["reduce_sum"]
     assert (
-        zebin.listing.processor == family and zebin.figures.wave_size == built.kernels["reduce_sum"].wave_size
+        newer.listing.processor == family and newer.figures.wave_size == built.kernels["reduce_sum"].wave_size
     )
 
 
@@ -89,6 +89,26 @@ def test_spills_are_never_reported_as_none(worker):
     kernel = built.kernels["pressure"]
     assert kernel.scratch_bytes > 0 and (kernel.spill_bytes or "spill_bytes" in built.missing)
     assert "spilled" in built.diagnostics[0].message
+
+
+@needs_ocloc
+def test_a_symbol_that_the_driver_defines_is_not_missing(worker):
+    source = "extern global int NAME; kernel void k(global int *x) { *x = NAME; }"
+    for name, status in (("__SubDeviceID", "ok"), ("absent", "error")):
+        built = worker.build("intel-dg2", source.replace("NAME", name), options=["-cl-std=CL2.0"])
+        assert built.status == status
+
+
+def test_the_hash_that_newer_compilers_put_in_a_kernel_is_zeroed():
+    def stamped(*constants):
+        mov, send = (
+            bytes.fromhex("610010802042010000000000"),
+            bytes.fromhex("31c30080040000000c7f203000000000"),
+        )
+        return send + b"".join(mov + constant.to_bytes(4, "little") for constant in constants) + send
+
+    assert zebin.without_stamp(stamped(0xCB0F1E10, 0x88755B27, 0, 1)) == stamped(0, 0, 0, 0)
+    assert zebin.without_stamp(stamped(1, 2, 3)) == stamped(1, 2, 3)
 
 
 @needs_ocloc

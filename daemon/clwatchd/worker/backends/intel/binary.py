@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import struct
 
 from elftools.common.exceptions import DWARFError, ELFError
@@ -19,6 +20,8 @@ from clwatchd.worker.backends.intel.program import DeviceProgram
 from clwatchd.worker.backends.interface import Build, Compiled, UnreadableError
 
 _HOLDER = "Intel_Symbol_Table_Void_Program"  # no kernel: it holds functions and symbols for the others
+# Symbols that are the driver's to define, such as __INTEL_PER_THREAD_OFF: see linker.cpp in its source.
+_DRIVERS = re.compile(r"INTEL_|^__SubDeviceID$")
 # pyelftools checks little of DWARF, and fails on damage in all these ways.
 _DAMAGE = (
     *(ELFError, DWARFError, ConstructError, struct.error, LookupError, ValueError, OverflowError),
@@ -44,8 +47,7 @@ def describe(data: bytes) -> Build:
             missing["spill_bytes"] = "this binary does not tell spills from other scratch memory; see the log"
         file, line = function.lines.at(0)
         found[name] = Compiled(replace(function.figures, file=file, line=line), listing)
-    # Names such as __INTEL_PER_THREAD_OFF are the driver's to define.
-    if undefined := [name for name in dict.fromkeys(program.undefined) if "INTEL_" not in name]:
+    if undefined := [name for name in dict.fromkeys(program.undefined) if not _DRIVERS.search(name)]:
         missing["symbols"] = f"undefined symbol: {', '.join(undefined)}"
     il, reason = _il(program.spirv)
     return Build("ok", "", found, {"program.bin": data, **il}, missing | ({"il": reason} if reason else {}))

@@ -23,6 +23,7 @@ PLATFORMS = {
     "xe-hpc": 0x1000004,
     "xe2": 0x2000000,
     "xe3": 0x3000000,
+    "xe3p": 0x3000003,
 }
 _PRINT_PC = 8
 _OUT_OF_MEMORY = 3  # iga_status_t

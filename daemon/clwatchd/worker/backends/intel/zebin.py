@@ -1,5 +1,6 @@
 """Reads Intel's newer binary format: ELF, with the figures as YAML in `.ze_info`."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -11,6 +12,9 @@ from clwatch.protocol.report import Kernel
 from clwatchd.worker.backends.dwarf import LineTable
 from clwatchd.worker.backends.intel import lines
 from clwatchd.worker.backends.intel.program import DeviceProgram, KernelCode, argument
+
+_STAMP = re.compile(rb"(?s)(\x61\0.\x80\x20\x42\x01\0{5}).{4}(?:\1.{4}){3}")
+"""Four times `mov null, CONSTANT`."""
 
 
 class _Environment(Record):
@@ -77,11 +81,24 @@ def read(data: bytes, elf: Any, sections: dict[str, bytes]) -> DeviceProgram:
     tables, kernels = lines.read(data), {}
     for kernel in info.kernels:
         section = f".text.{kernel.name}"
-        code = sections[section][: sizes.get(kernel.name) or None]
-        hashed = digest(common, code, sections.get(f".rel{section}"), kernel)
+        code = without_stamp(sections[section][: sizes.get(kernel.name) or None])
+        hashed = digest(common, code, _relocations(elf, section, symbols), kernel)
         figures = _figures(kernel, signatures.get(kernel.name), len(code), hashed)
         kernels[kernel.name] = KernelCode(figures, code, tables.get(section, LineTable()))
     return DeviceProgram(family, kernels, sections.get(".spv", b""), undefined)
+
+
+def without_stamp(code: bytes) -> bytes:
+    """Newer compilers put the whole program's hash after a kernel's end, in instructions that do nothing.
+    Unless it is zeroed, any edit seems to change every kernel."""
+    return _STAMP.sub(lambda stamp: (stamp[1] + bytes(4)) * 4, code)
+
+
+def _relocations(elf: Any, section: str, symbols: list[Any]) -> list[tuple[int, int, str, int]]:
+    """By the symbols' names and values, since their numbers differ from build to build."""
+    table = elf.get_section_by_name(f".rel{section}")
+    entries = ((one, symbols[one["r_info_sym"]]) for one in (table.iter_relocations() if table else ()))
+    return [(one["r_offset"], one["r_info_type"], symbol.name, symbol["st_value"]) for one, symbol in entries]
 
 
 def _figures(kernel: _Kernel, signature: _Signature | None, code_bytes: int, code_sha256: str) -> Kernel:
