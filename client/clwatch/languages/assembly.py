@@ -18,11 +18,12 @@ from clwatch.protocol.settings import TargetTable
 ORIGIN_MARK = "clwatch-original:"
 
 _ORIGIN = re.compile(rb"(?m)^[ \t]*+(?:;|//)[ \t]*+" + ORIGIN_MARK.encode() + rb"(.*)")
-_CHIPS = (
-    re.compile(rb'(?m)^[ \t]*+\.amdgcn_target[ \t]++"amdgcn-amd-amdhsa--(gfx[\w-]+)'),
+_ASSEMBLY_CHIPS = (
+    re.compile(rb'(?m)^[ \t]*+\.amdgcn_target[ \t]++"amdgcn-amd-amdhsa--(gfx[\w:+-]+)'),
     re.compile(rb"(?m)^[ \t]*+\.target[ \t]++(sm_\w+)"),
-    re.compile(rb'"target-cpu"="(gfx[\w-]+)"'),
 )
+_IR_CHIP = re.compile(rb'"target-cpu"="(gfx[\w-]+)"(?: "target-features"="([^"\n]*+))?')
+_IR_FEATURE = re.compile(rb"([+-])(sramecc|xnack)\b")
 _KERNEL_IR = re.compile(rb"(?m)^define .*\bspir_kernel\b|!kernel_arg_addr_space\b")
 _WAVE64 = re.compile(rb"\.wavefront_size:[ \t]*+64\b|\+wavefrontsize64")
 
@@ -65,6 +66,16 @@ class Assembly(Record):
     """Why it cannot be built as its author meant. Completes "FILE: ..."."""
 
 
+def stated_chip(content: bytes) -> str | None:
+    """The GPU that assembly or IR names. AMD's is a target ID, with features such as `:xnack-`."""
+    if chip := next(filter(None, (pattern.search(content) for pattern in _ASSEMBLY_CHIPS)), None):
+        return chip[1].decode()
+    if chip := _IR_CHIP.search(content):
+        features = sorted(name + sign for sign, name in _IR_FEATURE.findall(chip[2] or b""))
+        return b":".join((chip[1], *features)).decode()
+    return None
+
+
 def assembly(content: bytes) -> Assembly | None:
     """None for what is not a kernel's assembly or IL, such as the host program's own `.s` files."""
     content = content.removeprefix(codecs.BOM_UTF8)
@@ -75,8 +86,8 @@ def assembly(content: bytes) -> Assembly | None:
             check_flags(origin.flags)
         except (ValueError, UsageError) as error:
             origin, fault = None, f"its `{ORIGIN_MARK}` line cannot be read ({error}); mend or delete it"
-    if chip := next(filter(None, (pattern.search(content) for pattern in _CHIPS)), None):
-        return Assembly(chip_target(chip[1].decode(), bool(_WAVE64.search(content))), origin, fault)
+    if chip := stated_chip(content):
+        return Assembly(chip_target(chip, bool(_WAVE64.search(content))), origin, fault)
     if _KERNEL_IR.search(content):
         return Assembly((origin and origin.device) or "cpu", origin, fault)
     lost = "it names no target any more; put back its `.amdgcn_target`, `.target` or kernel's attributes"

@@ -39,10 +39,12 @@ class Amd(Record):
     barriers: int = 16
     wave_size: int = 64
     max_registers: int = 256
-    """Above 256 where accumulation registers come out of the same file."""
+    """Above 256 where accumulation registers come out of the same file, and on gfx1250."""
     simds: int = 4
     group_local_bytes: int = 64 * _KIB
     """The most that one group may have."""
+    is_pair: bool = False
+    """Whether these figures are of two compute units, of which a kernel in CU mode has one."""
 
     def waves(self, demand: Demand) -> int:
         per_group = _ceiling(demand.work_group, self.wave_size)
@@ -95,7 +97,7 @@ Chip = Amd | Nvidia
 _GCN1 = Amd(10, 256, 4, scalar_steps=(48, 56, 64, 72, 80))
 _GCN3 = Amd(10, 256, 4, scalar_steps=(80, 88, 100))
 _CDNA2 = replace(_GCN3, max_waves=8, register_file=512, granule=8, max_registers=512)
-_RDNA1 = Amd(20, 1024, 8, 128 * _KIB, barriers=32, wave_size=32)
+_RDNA1 = Amd(20, 1024, 8, 128 * _KIB, barriers=32, wave_size=32, is_pair=True)
 _RDNA2 = replace(_RDNA1, max_waves=16, granule=16)
 _AMD = {
     "gfx60.": replace(_GCN1, local_bytes=32 * _KIB, group_local_bytes=32 * _KIB),
@@ -106,6 +108,9 @@ _AMD = {
     "gfx101.": _RDNA1,
     "gfx110[01]|gfx1151|gfx120[01]": replace(_RDNA2, register_file=1536, granule=24),
     "gfx103.|gfx110[23]|gfx115[023]": _RDNA2,
+    "gfx125[01]": Amd(
+        16, 1024, 16, 320 * _KIB, wave_size=32, max_registers=1024, group_local_bytes=320 * _KIB
+    ),
 }
 
 # Sizes from libcu++'s arch_traits.h; rules, granules and partitions from CUDA's cuda_occupancy.h.
@@ -136,7 +141,7 @@ def chip(processor: str, wave_size: int | None, *, cu_mode: bool = False) -> Chi
     found = next((amd for names, amd in _AMD.items() if re.match(rf"(?:{names})\b", processor)), None)
     if not found or found.wave_size == 64:
         return found
-    if cu_mode:
+    if cu_mode and found.is_pair:
         found = replace(found, simds=2, local_bytes=found.local_bytes // 2, barriers=found.barriers // 2)
     if wave_size == 64:
         return replace(

@@ -1,6 +1,7 @@
 """Finds comgr, the compiler of the `gfx*` targets, and ROCm's LLVM tools."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,13 @@ from clwatchd.toolchains import embedded, loader
 from clwatchd.toolchains.toolchain import Backend, Toolchain
 
 INSTALL = "the embedded toolchain (`clwatchd toolchain install`), or ROCm 6.0 or later (comgr and rocm-llvm)"
+_NEWER_THAN_EMBEDDED = {
+    **dict.fromkeys(("gfx950", "gfx1153"), "ROCm 7.0 or later"),
+    **dict.fromkeys(("gfx1250", "gfx1251"), "a ROCm whose LLVM is 22 or later"),
+    **dict.fromkeys(
+        ("gfx1154", "gfx1170", "gfx1171", "gfx1172", "gfx1310"), "a ROCm whose LLVM is newer than 22"
+    ),
+}
 _LIBRARIES = ("libamd_comgr.so.3", "libamd_comgr.so.2")
 
 
@@ -41,12 +49,36 @@ def _readable(library: Path) -> tuple[str, ...]:
 
 
 def _claims(name: str) -> bool:
-    stem = name.removesuffix(chips.WAVE64)
-    return stem.startswith("gfx") or any(stem in names for names in chips.AMD.values())
+    return name.startswith("gfx") or bool(chips.amd_target(name))
+
+
+def _canonical(name: str) -> str:
+    return target.name if (target := chips.amd_target(name)) else name
+
+
+def _needs(name: str) -> str | None:
+    if re.fullmatch(r"gfx\d+(-\d)?-generic(-wave64)?", name):
+        return (
+            "to be one chip of that family, such as gfx1100: AMD's driver compiles for no generic processor"
+        )
+    target, chip = chips.amd_target(name), name.partition(":")[0]
+    if not target and chip in chips.AMD:
+        modes = sorted({feature for one in chips.amd_targets(chip) for feature in one.features})
+        return f"other features: {chip} has {', '.join(modes) or 'none'}"
+    if not target or target.processor not in chips.AMD:
+        return None
+    if release := _NEWER_THAN_EMBEDDED.get(target.processor):
+        return (
+            f"a newer compiler than the embedded one: install the packages comgr and rocm-llvm of {release}, "
+            "and set ROCM_PATH if they are not in /opt/rocm"
+        )
+    return INSTALL
 
 
 def _loads_on(written_for: str, device: Target) -> bool:
-    return device.vendor == "amd" and written_for.removesuffix(chips.WAVE64) in device.description
+    """Only AMD's own driver loads a code object, and it names a device by its target ID."""
+    ours, its = chips.amd_target(written_for), chips.amd_target(device.description.lower())
+    return device.vendor == "amd" and bool(ours and its and ours.processor == its.processor)
 
 
 BACKEND = Backend(
@@ -57,6 +89,8 @@ BACKEND = Backend(
     locate=locate,
     install=INSTALL,
     claims=_claims,
+    canonical=_canonical,
+    needs=_needs,
     embedded=True,
     loads_on=_loads_on,
 )

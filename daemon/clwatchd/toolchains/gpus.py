@@ -13,7 +13,9 @@ ANY = DeviceAccess(
         *("/proc/driver/nvidia", "/proc/devices", "/proc/modules", "/proc/sys/vm/mmap_min_addr"),
         *("/sys/devices/pci*", "/sys/bus/pci/devices", "/sys/class/drm", "/sys/devices/virtual/kfd"),
         *("/sys/devices/system/memory", "/sys/module/nvidia*", "/sys/module/amdgpu"),
-        *("/dev/nvidia-caps", "/usr/share/libdrm"),
+        "/dev/nvidia-caps",
+        # libdrm looks up a Radeon's name here, and AMD's own build of it has another prefix.
+        *("/usr/share/libdrm", "/usr/local/share/libdrm", "/opt/amdgpu/share/libdrm"),
     ),
     listed=("/dev/dri",),
     ioctl_types=(*range(8), *b"FKdG"),  # NVIDIA's unified memory, NVIDIA, AMD's KFD, DRM, WSL

@@ -102,7 +102,7 @@ def test_the_curve_and_the_advice_come_true(processor):
 
 def test_every_amd_chip_agrees_with_the_compiler(amd):
     rng = random.Random(2)
-    for target in amd.targets:
+    for target in (name for name in amd.targets if not re.search("xnack|sramecc", name)):
         source = ""
         for number in range(6):
             used = [f"v{rng.choice([8, rng.randrange(128), rng.randrange(256)])}", f"s{rng.randrange(90)}"]
@@ -147,6 +147,29 @@ def test_cu_mode_and_reserved_registers_count_in_every_form_of_a_program(amd, ta
             assert each.occupancy == built.kernels[kernel_name].occupancy, (name, kernel_name)
             as_timed = occupancy(each.processor, each, each.required_work_group[0], 0)
             assert as_timed == each.occupancy
+
+
+@pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang-22")
+@pytest.mark.parametrize("processor", ["gfx950", "gfx1153", "gfx1250"])
+def test_chips_that_the_embedded_compiler_lacks_agree_with_a_newer_one(processor):
+    rng, source, wanted = random.Random(processor), "", []
+    for number in range(20):
+        size, words = rng.choice([32, 64, 128, 256]), rng.choice([1, rng.randrange(1, 16000)])
+        register = rng.randrange(8, 256)
+        wanted.append(size)
+        source += f"""
+            kernel __attribute__((reqd_work_group_size({size}, 1, 1))) void k{number}(int i) {{
+                volatile local int shared[{words}];
+                shared[i] = 0;
+                __asm volatile("" ::: "v{register}");
+            }}"""
+    command = f"clang-22 -x cl -target amdgcn-amd-amdhsa -mcpu={processor} -nogpulib -O3 -S -o - -"
+    text = subprocess.run(command.split(), input=source, text=True, capture_output=True, check=True).stdout
+    for size, told in zip(wanted, text.split("; Kernel info:")[1:], strict=True):
+        names = ("NumVgprs", "LDSByteSize", "Occupancy")
+        registers, local, waves = (int(re.search(rf"; {name}: (\d+)", told)[1]) for name in names)
+        figures = kernel(registers, local, cu_mode=processor == "gfx1250", required_work_group=(size, 1, 1))
+        assert occupancy(processor, figures).waves == waves, (size, registers, local)
 
 
 def test_a_launchs_figure_is_not_taken_for_the_compilers():

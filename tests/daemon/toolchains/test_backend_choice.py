@@ -53,7 +53,7 @@ def test_a_language_that_a_target_cannot_take_is_refused(target):
 
 
 def test_a_device_loads_what_was_written_for_its_chip():
-    radeon = Target("radeon", "gpu", "amd", "Radeon RX 7900 (gfx1100)", "", "")
+    radeon = Target("radeon", "gpu", "amd", "gfx1100", "", "")
     written_for = ("gfx1100-wave64", "gfx906", "sm_80", "cpu")
 
     def loaded(device):
@@ -61,6 +61,7 @@ def test_a_device_loads_what_was_written_for_its_chip():
 
     assert loaded(radeon) == ["gfx1100-wave64"]
     assert loaded(replace(radeon, vendor="nvidia")) == ["sm_80"]
+    assert loaded(replace(radeon, description="AMD Radeon RX 7900 (radeonsi, gfx1100)")) == []  # Mesa's
     assert loaded(replace(radeon, kind="offline")) == []
 
 

@@ -7,7 +7,7 @@ import pytest
 from support.amd import start
 from support.user import EXAMPLES
 
-PLAIN = "-fno-color-diagnostics"  # changes nothing, but is none of clBuildProgram's
+PLAIN = "-Wf,-fno-color-diagnostics"  # changes nothing, but is none of clBuildProgram's
 PROGRAMS = {
     "introduced by optimising": """kernel void k(global float *x) {
         x[0] = sin(x[1]) * cos(x[1]) + pow(fabs(x[2]), x[3]); }""",

@@ -2,7 +2,6 @@
 
 import re
 
-from clwatch.languages.chips import WAVE64
 from clwatch.protocol.record import Record
 
 _PROCESSOR = re.compile(r"gfx(\d+)(?:([0-9a-f])[0-9a-f]|(?:-(\d))?-generic)")
@@ -24,6 +23,6 @@ class Chip(Record):
 
 
 def chip(name: str) -> Chip | None:
-    """The chip of a target such as `gfx1100-wave64`, or of an LLVM target ID such as `gfx906:xnack-`."""
-    match = _PROCESSOR.fullmatch(name.removesuffix(WAVE64).partition(":")[0])
+    """The chip of an LLVM target ID, such as `gfx1100` or `gfx906:xnack-`."""
+    match = _PROCESSOR.fullmatch(name.partition(":")[0])
     return Chip(match[0], int(match[1]), int(match[2] or match[3] or "0", 16)) if match else None

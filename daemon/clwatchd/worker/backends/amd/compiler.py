@@ -8,13 +8,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clwatch.languages.chips import AMD, WAVE64
+from clwatch.languages.chips import AMD, WAVE64, AmdTarget, amd_target, amd_targets
 from clwatch.protocol.errors import UnavailableError
 from clwatch.protocol.target import Target
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.backends.amd import chips, edited, ir, source
 from clwatchd.worker.backends.amd.comgr import Action, Comgr
 from clwatchd.worker.backends.amd.declarations import Declarations
+from clwatchd.worker.backends.amd.driver_options import driver_refusals
 from clwatchd.worker.backends.amd.isolation import isolated
 from clwatchd.worker.backends.amd.library import Libraries
 from clwatchd.worker.backends.amd.options import Options, translate
@@ -56,19 +57,16 @@ class AmdCompiler:
             self._try_out(toolchain.location)
 
     def targets(self) -> list[Target]:
-        return [
-            self._target(chip, suffix)
-            for chip in self._chips
-            for suffix in (("", WAVE64) if chip.has_wave32 else ("",))
-        ]
+        return [self._target(chip, one) for chip in self._chips for one in amd_targets(chip.processor)]
 
     def warm(self) -> None:
         self._sample()
 
     def build(self, unit: Unit) -> Iterator[Build]:
-        chip = chips.chip(unit.target.name)
-        assert chip, "the target is one of ours"
-        wave64 = unit.target.name.endswith(WAVE64)
+        target = amd_target(unit.target.name)
+        chip = chips.chip(target.id) if target else None
+        assert target and chip, "the target is one of ours"
+        wave64 = target.wave64
         try:
             given = unit.options if unit.is_source else ()
             if unit.language == "llvm":
@@ -79,12 +77,13 @@ class AmdCompiler:
             yield Build("error", f"error: {error}\n")
             return
         if unit.language == "binary" or (unit.is_source and options.standard):
-            yield self._build(unit, chip, options)
+            yield self._build(unit, target, chip, options)
         else:
-            yield isolated(lambda: self._build(unit, chip, options), self._scratch)
+            yield isolated(lambda: self._build(unit, target, chip, options), self._scratch)
 
-    def _build(self, unit: Unit, chip: chips.Chip, options: Options) -> Build:
+    def _build(self, unit: Unit, target: AmdTarget, chip: chips.Chip, options: Options) -> Build:
         steps = Steps(self._comgr, unit, chip, options)
+        steps.processor = target.id
         added = () if unit.language in ("amdgcn", "binary") else options.added
         build = Build("error", "")
         try:
@@ -93,7 +92,9 @@ class AmdCompiler:
             steps.error(str(error))
         except Refused:
             pass
-        return replace(build, log=steps.log, added_options=added)
+        return replace(
+            build, log=steps.log + (driver_refusals(unit) if unit.is_source else ""), added_options=added
+        )
 
     def _route(self, steps: Steps, unit: Unit) -> Build:
         if unit.is_source:
@@ -122,14 +123,15 @@ class AmdCompiler:
             self._libraries = None
 
     def _sample(self) -> Build:
-        unit = Unit(self._target(self._chips[-1], ""), "opencl", "sample.cl", _SAMPLE, (), ())
+        chip = self._chips[-1]
+        unit = Unit(self._target(chip, AmdTarget(chip.processor)), "opencl", "sample.cl", _SAMPLE, (), ())
         return next(self.build(unit))
 
-    def _target(self, chip: chips.Chip, suffix: str) -> Target:
+    def _target(self, chip: chips.Chip, target: AmdTarget) -> Target:
         names = AMD.get(chip.processor, ())
-        wave = 32 if chip.has_wave32 and not suffix else 64
-        description = ", ".join((f"AMD {chip.processor}", *names[:1], f"waves of {wave}"))
-        aliases = tuple(name + suffix for name in names)
-        return Target(
-            chip.processor + suffix, "offline", "amd", description, self._name, self._identity, aliases
+        wave = 32 if chip.has_wave32 and not target.wave64 else 64
+        description = ", ".join((f"AMD {target.id}", *names[:1], f"waves of {wave}"))
+        aliases = tuple(
+            name + WAVE64 * target.wave64 for name in ((target.id,) if target.features else names)
         )
+        return Target(target.name, "offline", "amd", description, self._name, self._identity, aliases)

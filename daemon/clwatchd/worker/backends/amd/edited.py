@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from clwatch.languages.assembly import stated_chip
 from clwatch.languages.chips import WAVE64
 from clwatch.protocol.report import Kernel
 from clwatchd.worker.analysis import amdgcn, llvm_ir
@@ -12,12 +13,10 @@ from clwatchd.worker.backends.amd import chips, code_object, ir, source
 from clwatchd.worker.backends.amd.elf import CodeObject
 from clwatchd.worker.backends.amd.figures import figures
 from clwatchd.worker.backends.amd.library import Libraries
-from clwatchd.worker.backends.amd.steps import Refused, Steps
+from clwatchd.worker.backends.amd.steps import Steps
 from clwatchd.worker.backends.interface import Build, Compiled, with_figures
 from clwatchd.worker.unit import Unit
 
-_ASSEMBLY_TARGET = re.compile(rb'\.amdgcn_target[ \t]+"amdgcn-amd-amdhsa--([\w:+-]+)"')
-_IR_TARGET = re.compile(rb'"target-cpu"="(\w+)"')
 _EXPANDS = re.compile(
     r"(?m)^[ \t]*(?:\.(?:macro|rept|irp|if|incl|incbin)|\.(?:set|equ)[ \t]+\w+[ \t]*,|\w+[ \t]*=)"
 )
@@ -28,7 +27,10 @@ _NO_IL = "the program was given as machine code"
 
 def from_ir(steps: Steps, unit: Unit, libraries: Libraries) -> Build:
     text = unit.text
-    _check_target(steps, _IR_TARGET.search(text))
+    if stated := stated_chip(
+        text
+    ):  # the code generator refuses a function whose features are not the module's
+        steps.processor = _agreed(steps, stated)
     steps.verify(text)
     places = llvm_ir.own_definitions(text, unit.source)
     needed = ir.undefined_functions(text)
@@ -40,7 +42,9 @@ def from_ir(steps: Steps, unit: Unit, libraries: Libraries) -> Build:
 
 def from_assembly(steps: Steps, unit: Unit) -> Build:
     assembly = unit.text
-    _check_target(steps, _ASSEMBLY_TARGET.search(assembly))
+    if stated := stated_chip(assembly):
+        _agreed(steps, stated)
+        steps.processor = stated  # the assembler wants exactly this
     code, text = CodeObject(steps.assemble(assembly)), assembly.decode(errors="replace")
     program = amdgcn.functions(text)
     if _EXPANDS.search(text) or any(kernel.function not in program for kernel in code.kernels):
@@ -65,20 +69,20 @@ def from_assembly(steps: Steps, unit: Unit) -> Build:
 
 def from_binary(steps: Steps, unit: Unit) -> Build:
     code = CodeObject(unit.text)
-    if code.chip != steps.chip:
-        raise _other_target(steps, code.chip.processor)
+    _agreed(steps, code.target_id)
     build = code_object.inspect(code)
     _check_waves(steps, unit, build)
     no_assembly = "a disassembly does not assemble again: build the source to get assembly that does"
     return replace(build, missing={**build.missing, "il": _NO_IL, "assembly": no_assembly})
 
 
-def _check_target(steps: Steps, stated: re.Match[bytes] | None) -> None:
-    if stated:
-        name = stated[1].decode()
-        if chips.chip(name) != steps.chip:
-            raise _other_target(steps, name.partition(":")[0])
-        steps.processor = name  # with its features, such as :xnack-
+def _agreed(steps: Steps, stated: str) -> str:
+    """The target ID with the features of both the file and the target, which must not contradict each other."""
+    processor, *own = stated.split(":")
+    features = sorted({*own, *steps.processor.split(":")[1:]})
+    if chips.chip(stated) != steps.chip or len({feature[:-1] for feature in features}) < len(features):
+        raise steps.error(f"this file is for {stated}, not {steps.processor}: build it with -t {stated}")
+    return ":".join((processor, *features))
 
 
 def _check_waves(steps: Steps, unit: Unit, build: Build) -> None:
@@ -86,10 +90,6 @@ def _check_waves(steps: Steps, unit: Unit, build: Build) -> None:
     sizes = {compiled.figures.wave_size for compiled in build.kernels.values()}
     if unit.target.name.endswith(WAVE64) and 32 in sizes:
         raise steps.error(f"this file is for waves of 32: build it with -t {steps.chip.processor}")
-
-
-def _other_target(steps: Steps, name: str) -> Refused:
-    return steps.error(f"this file is for {name}, not {steps.chip.processor}: build it with -t {name}")
 
 
 def _vector_registers(listing: Listing | None) -> int:

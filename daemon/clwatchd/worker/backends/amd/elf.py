@@ -78,7 +78,8 @@ class CodeObject:
             self._read(ELFFile(io.BytesIO(data)))
         except (ELFError, ConstructError, msgspec.DecodeError, UnicodeError, OverflowError) as error:
             raise UnreadableError(f"this is no AMD code object, or a damaged one: {error}") from error
-        found = chip(self._note.target.partition("--")[2])
+        self.target_id = self._note.target.partition("--")[2]
+        found = chip(self.target_id)
         if not found:
             raise UnreadableError(
                 "its metadata names no chip: build it as a code object of version 4 or later"

@@ -39,6 +39,8 @@ def figures(code: CodeObject, kernel: KernelNote) -> Kernel:
 
 def _register_block(chip: Chip, kernel: KernelNote) -> int:
     """The unit in which a descriptor counts vector registers."""
+    if (chip.major, chip.minor) == (12, 5):  # where a wave can have 1,024
+        return 16
     shares_file = chip.processor == "gfx90a" or (chip.major == 9 and chip.minor >= 4)
     return 8 if shares_file or kernel.wavefront_size == 32 else 4
 

@@ -29,6 +29,8 @@ _NO_SOURCE = dict.fromkeys(
 
 
 class AmdDriver(Driver):
+    device_class = f"{__package__}.amd_device:AmdDevice"
+
     def _stages(self, unit: Unit) -> Iterator[Build]:
         *_, build = super()._stages(unit)
         if not unit.is_source:
@@ -106,4 +108,7 @@ def with_temporaries(build: Build, folder: Path) -> Build:
 
 
 _NO_CACHE = {"AMD_COMGR_CACHE": "0", "OCL_CODE_CACHE_ENABLE": "0"}  # which would grow with every save
-VENDOR = Vendor(_NO_CACHE, identity=identity, loadable=loadable, stages=stages)
+# Even on an in-order queue, the driver lets kernels overlap that share no written buffer, as a timed kernel and
+# the cache sweep do. Told to track no buffers, it starts each after the last (`processMemObjects`, rocvirtual.cpp).
+_NO_OVERLAP = {"GPU_NUM_MEM_DEPENDENCY": "0"}
+VENDOR = Vendor(_NO_CACHE | _NO_OVERLAP, identity=identity, loadable=loadable, stages=stages)

@@ -1,6 +1,5 @@
 """A program that builds edited AMD assembly or IR for a live device's chip: a `Unit` in, a `Build` out."""
 
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from clwatch.languages.chips import amd_target
 from clwatchd.toolchains import amd
 from clwatchd.worker.backends.amd.compiler import AmdCompiler
 from clwatchd.worker.backends.interface import Build
@@ -15,11 +15,11 @@ from clwatchd.worker.unit import Unit
 
 
 def build(unit: Unit, scratch: Path) -> Build:
-    chip = re.search(r"gfx\w+", unit.target.description)
+    own = amd_target(unit.target.description.lower())  # with the modes that the card is in, such as :xnack-
     for toolchain in amd.locate():
         compiler = AmdCompiler(toolchain, scratch)
         for target in compiler.targets():
-            if chip and target.name == chip[0]:
+            if own and target.name == own.name:
                 *_, last = compiler.build(replace(unit, target=target))
                 return Build(last.status, last.log, files=last.files)
     return Build("error", f"error: no assembler for {unit.target.description}; install {amd.INSTALL}\n")
