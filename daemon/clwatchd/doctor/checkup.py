@@ -11,7 +11,7 @@ import platform
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ from clwatch.protocol.errors import ClwatchError
 from clwatch.protocol.record import Record, sha256
 from clwatch.protocol.target import Target
 from clwatch.protocol.version import RELEASE
+from clwatchd.dispatch.device_names import Offer
 from clwatchd.dispatch.pool import PoolKey
 from clwatchd.dispatch.process import GaveUp, Worker, WorkerError
 from clwatchd.dispatch.services import Services
@@ -34,6 +35,7 @@ from clwatchd.toolchains.toolchain import Toolchain
 log = logging.getLogger(__name__)
 
 _BUILD_SECONDS = 60
+_NAMING_SECONDS = 10
 _FETCH = "`clwatchd toolchain install`"
 _ADVICE = re.compile(r"(?i)[;,.] (?=(?:re)?install )")  # how a back end's own message goes on to the remedy
 
@@ -41,14 +43,9 @@ _ADVICE = re.compile(r"(?i)[;,.] (?=(?:re)?install )")  # how a back end's own m
 Trouble = WorkerError | OSError
 
 
-class LiveDevice(Record):
-    toolchain: Toolchain
-    target: Target
-
-
 class Examination(Record):
     checks: tuple[Check, ...]
-    devices: tuple[LiveDevice, ...]
+    devices: tuple[Offer, ...]
     """Those that built the test kernel."""
 
 
@@ -56,12 +53,16 @@ class _Finding(Record):
     checks: list[Check]
     ready: Ready | None = None
     """None if it did not load."""
-    devices: tuple[LiveDevice, ...] = ()
+    devices: tuple[Offer, ...] = ()
 
 
 async def examine(services: Services, host: str, owner: str, seconds: float | None = None) -> Examination:
     """With `seconds`, a driver or toolchain that has not answered by then is given up."""
     doctor = _Doctor(services, owner, seconds)
+    with suppress(
+        TimeoutError
+    ):  # only the catalog knows what `-t` calls a device; its new workers serve below
+        await asyncio.wait_for(services.catalog.everything(), _NAMING_SECONDS)
     findings = await asyncio.gather(*(_guarded(name, doctor.backend(name)) for name in BACKENDS))
     loaded = [finding.ready for found in findings for finding in found if finding.ready]
     detail = f"release {RELEASE} on Python {platform.python_version()}, as {host}"
@@ -119,15 +120,18 @@ class _Doctor:
         count = {0: "loads, and finds no device", 1: "1 device"}.get(len(trials), f"{len(trials)} devices")
         checks = [replace(driver, detail=count + named, version=next((t.compiler for t in trials), None))]
         devices = []
+        known = self._services.catalog.known_devices()
+        names = {offer.target.name: offer.name for offer in known if offer.toolchain == one}
         for target, built in trials.items():
-            device = Check("device", target.name, "ok", target.description, target.compiler, one.origin)
+            offer = Offer(names.get(target.name, target.name), target, one)
+            device = Check("device", offer.name, "ok", target.description, target.compiler, one.origin)
             device = _judged(device, built, "builds a test kernel", remedy)
             if reason := self._services.health.set_aside.get(target.device):
                 cure = "see `dmesg`; the daemon takes the device back once it answers"
                 device = replace(device, state="broken", detail=f"set aside: {reason}", remedy=cure)
             checks.append(device)
             if device.state != "broken":
-                devices.append(LiveDevice(one, target))
+                devices.append(offer)
         return _Finding(checks, ready, tuple(devices))
 
     async def _toolchain(self, one: Toolchain) -> _Finding:

@@ -25,10 +25,10 @@ from clwatch.system.text import printable
 from clwatch.system.variables import driver_variables
 from clwatchd.config import DaemonConfig
 from clwatchd.dispatch import turns
+from clwatchd.dispatch.device_names import Offer
 from clwatchd.dispatch.scheduler import Terms
 from clwatchd.dispatch.services import Services
 from clwatchd.doctor import checkup, kernels
-from clwatchd.doctor.checkup import LiveDevice
 from clwatchd.doctor.kernels import SelfTest
 from clwatchd.evaluate.builder import Lacking, Supply
 from clwatchd.evaluate.evaluator import Evaluator, Workload
@@ -80,21 +80,21 @@ class _Tester:
     def __init__(self, evaluator: Evaluator, terms: Terms, deadline: float) -> None:
         self._evaluator, self._terms, self._deadline = evaluator, terms, deadline
 
-    async def checks(self, devices: Iterable[LiveDevice]) -> list[Check]:
+    async def checks(self, devices: Iterable[Offer]) -> list[Check]:
         """Devices go side by side, but one device's drivers in turn, so that none interrupts another's timing."""
-        by_hardware: dict[str | None, list[LiveDevice]] = {}
+        by_hardware: dict[str | None, list[Offer]] = {}
         for device in devices:
             by_hardware.setdefault(device.target.device, []).append(device)
 
-        async def in_turn(drivers: list[LiveDevice]) -> list[Check]:
+        async def in_turn(drivers: list[Offer]) -> list[Check]:
             return [await self._check(device, test) for device in drivers for test in kernels.tests()]
 
         return [
             check for found in await asyncio.gather(*map(in_turn, by_hardware.values())) for check in found
         ]
 
-    async def _check(self, device: LiveDevice, test: SelfTest) -> Check:
-        check = Check("self-test", f"{device.target.name}, {test.name}", "broken", "", remedy=_REPORT)
+    async def _check(self, device: Offer, test: SelfTest) -> Check:
+        check = Check("self-test", f"{device.name}, {test.name}", "broken", "", remedy=_REPORT)
         try:
             async with asyncio.timeout_at(self._deadline):
                 with suppress(Lacking):  # swept while it waited for the device
@@ -110,7 +110,7 @@ class _Tester:
         except (ClwatchError, OSError) as error:
             return replace(check, detail=str(error))
 
-    async def _tried(self, check: Check, device: LiveDevice, test: SelfTest) -> Check:
+    async def _tried(self, check: Check, device: Offer, test: SelfTest) -> Check:
         recipe = Recipe(device.target, "opencl", (_SOURCE,), {}, (), ())
         work = Workload(device.toolchain, Inputs(recipe, "/doctor", {_SOURCE: sha256(test.source.encode())}))
         build = await self._evaluator.build(work, self._terms)
