@@ -169,7 +169,9 @@ def _time_since(one: Subject, launch: str, ref: str, tolerance: float, findings:
     least, most = found.ratio_interval or (1, 1)
     message = f"{times.time_text(found)} against {ref}: {times.verdict_text(found)}"
     amounts = (found.median_ns, found.previous_ns)
-    if found.verdict == "slower" and least > 1 + tolerance:
+    if "other_problem" in found.flags:
+        findings.skip(one, f"{message}, but with other sizes or inputs", ref, "time", launch)
+    elif found.verdict == "slower" and least > 1 + tolerance:
         findings.add(one.verdict("failed", message, ref, "time", amounts, launch))
     elif found.verdict == "unclear" and most > least * _USELESS:
         findings.skip(one, f"{message}; raise `budget_ms`", ref, "time", launch)

@@ -10,7 +10,14 @@ Verdict = Literal["first", "faster", "slower", "same", "unclear"]
 Stop = Literal["precision", "budget", "samples"]
 Against = Literal["previous", "reference", "expected"]
 Flag = Literal[
-    "no_change", "unrepeatable", "newly_unrepeatable", "launch_changed", "busy", "throttled", "host_clock"
+    "no_change",
+    "unrepeatable",
+    "newly_unrepeatable",
+    "launch_changed",
+    "other_problem",
+    "busy",
+    "throttled",
+    "host_clock",
 ]
 
 

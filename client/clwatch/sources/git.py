@@ -100,7 +100,7 @@ class _Commit:
 
 class GitRevision:
     """The project's files, links and submodules as they were committed. What lies outside the repository
-    is read from the disk."""
+    is read from the disk, and so is what git ignores, such as a generated header."""
 
     def __init__(self, root: Path, ref: str, fence: Fence | None) -> None:
         if not (top := repository(root)):
@@ -112,6 +112,7 @@ class GitRevision:
             raise UsageError(f"--baseline {ref}: git knows no such revision ({error})") from None
         self._root, self._top, self._fence, self._disk = root, top, fence, Disk(root, fence)
         self._targets: dict[str, str] = {}
+        self._ignored: dict[Path, bool] = {}
 
     def stamp(self, path: str) -> Hashable | None:
         try:
@@ -174,7 +175,22 @@ class GitRevision:
                     raise Unreadable(f"cannot read {path}: its symbolic links go in a circle")
                 real = real.parent
                 waiting += reversed(Path(target).parts or (".",))
+        if commit and name not in commit.nodes and os.path.isfile(real) and self._is_ignored(real):
+            return real, None, ""
         return real, commit, name
+
+    def _is_ignored(self, file: Path) -> bool:
+        if file not in self._ignored:
+            listed = (
+                "ls-files",
+                "--others",
+                "--ignored",
+                "--exclude-standard",
+                "--",
+                f":(literal){file.name}",
+            )
+            self._ignored[file] = bool(_git(file.parent, *listed))
+        return self._ignored[file]
 
     def _place(self, real: Path) -> tuple[_Commit | None, str]:
         if not real.is_relative_to(self._top):

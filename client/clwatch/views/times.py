@@ -8,6 +8,7 @@ _FLAGS = {
     "unrepeatable": "output varies from run to run",
     "newly_unrepeatable": "the earlier build's output did not vary",
     "launch_changed": "the launch changed too",
+    "other_problem": "the two builds were timed on different problems",
     "busy": "others kept the device busy",
     "throttled": "the GPU was throttling",
     "host_clock": "timed by the host's clock, with the cost of a launch: the device's timestamps are not real",

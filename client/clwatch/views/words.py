@@ -80,7 +80,8 @@ def vectorization(kernel: Kernel, timed: Sequence[StepTime] | None = None) -> st
     if known := [step for step in timed if step.vector_share is not None]:
         least = min(known, key=lambda step: step.vector_share or 0)
         return _wide(least.vector_share, least.vector_width)
-    if kernel.vectorized is None:
+    # The code that ran may be another version, such as Intel's for groups narrower than a vector.
+    if kernel.vectorized is None or any(step.listing not in (None, kernel.listing) for step in timed):
         return UNKNOWN
     return _wide(kernel.vector_share, kernel.vector_width) if kernel.vectorized else "as written"
 

@@ -64,6 +64,21 @@ def test_data_that_git_ignores_is_the_same_on_both_sides(user, tmp_path):
     assert "output differs from HEAD's: y[1] is 3.0, not 2.0" in user.run(*GIT, code=1).stdout
 
 
+def test_so_is_a_generated_header(user, tmp_path):
+    source = '#include "made/n.h"\n' + SIZED
+    write(tmp_path, {"a.cl": source, "clwatch.toml": AMD, ".gitignore": "made/", "made/n.h": "#define N 2"})
+    commit_all(tmp_path)
+    write(tmp_path, {"a.cl": source.replace("N;", "32 * N;").replace("[N]", "[32 * N]")})
+    assert "vector registers" in user.run("check", "--baseline", "HEAD", code=1).stdout
+
+
+def test_times_of_problems_of_different_size_are_not_compared(user, tmp_path):
+    commit_all(write(tmp_path, {"a.cl": DOUBLES, "clwatch.toml": launch()}))
+    write(tmp_path, {"clwatch.toml": launch().replace("256", "262144")})
+    verdicts = user.json("check", "--baseline", "HEAD")["verdicts"]
+    assert [one["level"] for one in verdicts if one["figure"] == "time"] == ["unchecked"]
+
+
 def test_a_submodule_is_as_it_was_even_when_it_has_been_removed(user, tmp_path):
     def git(*words):
         subprocess.run(["git", "-c", "protocol.file.allow=always", *words], cwd=project, check=True)

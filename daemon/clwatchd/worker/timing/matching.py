@@ -27,6 +27,17 @@ def differ_only_in_inputs(ours: BoundLaunch, theirs: BoundLaunch) -> bool:
     )
 
 
+def is_another_problem(ours: BoundLaunch, theirs: BoundLaunch) -> bool:
+    """Whether a difference in time would say nothing of the code. Scratch buffers may change with a rewrite."""
+    pairs = [
+        (ours.buffers[name][0], theirs.buffers[other][0]) for name, other in buffers(ours, theirs).items()
+    ]
+    largest = max(pairs, key=lambda pair: min(pair[0].size, pair[1].size), default=None)
+    if largest and largest[0].size != largest[1].size and len(set(map(conversions.length, largest))) > 1:
+        return True
+    return differ_only_in_inputs(ours, theirs)
+
+
 def buffers(ours: BoundLaunch, theirs: BoundLaunch) -> dict[str, str]:
     """Their name for each of our buffers. A renamed one is known by its use and its description, then its place."""
 

@@ -73,6 +73,7 @@ class Measurement:
         flags = _raised(
             no_change=not launch.written,
             launch_changed=old is not None and old.identity != launch.identity,
+            other_problem=old is not None and matching.is_another_problem(launch, old),
             throttled=throttled,
             busy=busy,
             host_clock=not launch.harness.has_clock,

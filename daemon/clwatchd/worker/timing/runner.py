@@ -29,7 +29,7 @@ from clwatchd.worker.timing.problems import COMPILING, ImpossibleError, Interrup
 from clwatchd.worker.unit import Unit
 
 _HEARTBEAT = 0.5  # seconds
-_NOT_LISTED = "the timed code is not listed: PoCL compiles another version for a global offset"
+_NOT_LISTED = "the timed code is not listed: the driver compiles another version for a global offset"
 _OPENED: dict[Target, tuple[Harness, Contention]] = {}
 
 
