@@ -29,7 +29,10 @@ def _lines(host: str, answer: m.Targets) -> list[str]:
     lines = [f"{host}: live devices (-t devices)", *(f"  {line}" for line in grid(live) or ["none"])]
     offline = (target for target in answer.targets if not target.live)
     for compiler, targets in itertools.groupby(offline, key=lambda target: target.compiler):
-        listed = " ".join("=".join((target.name, *target.aliases)) for target in targets)
+        spelt = ["=".join((target.name, *target.aliases)) for target in targets]
+        listed = " ".join(one for one in spelt if ":" not in one)
+        if example := next((one for one in spelt if one.startswith("gfx90a") and ":" in one), None):
+            listed += f"; and target IDs, such as {example.rpartition('=')[2]}"
         lines.append(f"{host}: offline, by {compiler}")
         lines += textwrap.wrap(
             listed, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
