@@ -175,7 +175,7 @@ def offline(stages, tmp_path_factory):
         *("", "-cl-std=CL1.1", "-cl-std=CL2.0", "-cl-std=CL3.0", "-cl-std=CLC++", "-cl-opt-disable"),
         *("-cl-fp32-correctly-rounded-divide-sqrt", "-cl-denorms-are-zero -cl-mad-enable", "-Wall"),
         *("-cl-nv-maxrregcount=24", "-cl-nv-opt-level=1", "-cl-uniform-work-group-size"),
-        *("-cl-nv-maxrregcount 24", "-cl-nv-arch sm_75", "-cl-std=CL1.2"),
+        *("-cl-nv-maxrregcount 24", "-cl-nv-arch sm_75", "-cl-std=CL1.2", "-cl-nv-cstd=CL1.2"),
     ],
 )
 def test_the_offline_target_answers_as_the_driver_does(build, offline, options):

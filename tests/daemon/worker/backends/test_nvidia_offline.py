@@ -80,6 +80,12 @@ def test_divisions_and_roots_follow_the_options_of_each_build_alone(worker):
     assert instructions() == ["div.full", "sqrt.approx"]
 
 
+def test_the_optimisation_level_reaches_only_ptxas_as_in_the_driver(worker, calls):
+    built = worker.build("sm_90", SOURCES, sources=["calls.cl"], options=["-cl-nv-opt-level=0"])
+    assert built.files["program.ptx"] == calls.files["program.ptx"]
+    assert built.kernels["one"].code_sha256 != calls.kernels["one"].code_sha256
+
+
 def test_the_default_is_opencl_c_3_with_nvidias_macros_and_built_ins(worker):
     source = """#pragma OPENCL EXTENSION cl_khr_fp16 : enable
     _Static_assert(__NV_CL_C_VERSION == 300 && cl_nv_pragma_unroll, "");

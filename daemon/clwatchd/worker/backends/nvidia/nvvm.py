@@ -20,7 +20,7 @@ OPTIONS = ("-nv-line-info",)
 """What clwatch adds to the user's options, with a driver and without one."""
 
 # The driver's default language is OpenCL C 3.0, and it leaves the format of image stores to the GPU.
-_DRIVERS_OPTIONS = ("-cl-nv-cstd=CL3.0", "-nv-m64", "-cl-nv-use-sust-p")
+_DRIVERS_OPTIONS = ("-cl-nv-cstd=CL3.0", "-nv-m64", "-cl-nv-use-sust-p", "-cl-nv-arch")
 _ENTRY_POINTS = ("NvCliCompileProgram", "NvCliCompileLogFree", "NvCliCompiledProgramFree")
 _UNKNOWN_CHIP = re.compile(r"libnvvm : error: -arch=compute_\w+ is an unsupported option")
 
@@ -64,8 +64,9 @@ class Nvvm:
         self._is_proved = True
 
     def _translate(self, unit: Unit) -> Build:
-        chip = ("-cl-nv-arch", unit.target.name)  # after the user's options, since the last one counts
-        options = (*_DRIVERS_OPTIONS, *unit.options, *OPTIONS, "-cl-kernel-arg-info", *chip)
+        # The driver keeps this one for ptxas. Its own options come last, and so win over the user's.
+        given = (option for option in unit.options if not option.startswith("-cl-nv-opt-level="))
+        options = (*given, *OPTIONS, "-cl-kernel-arg-info", *_DRIVERS_OPTIONS, unit.target.name)
         words = " ".join((*options, *(f"-I{folder}" for folder in unit.include_dirs))).encode()
         text, length = ctypes.c_char_p(unit.text), ctypes.c_size_t(len(unit.text))
         log, ptx = ctypes.c_char_p(), ctypes.c_char_p()
