@@ -1,6 +1,7 @@
 """The stages from PTX to SASS, which are the same with a GPU and without one."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -13,6 +14,8 @@ from clwatchd.worker.backends.interface import Build, UnreadableError, with_figu
 from clwatchd.worker.backends.nvidia import cubin, driver_log, nvdisasm, ptxas
 from clwatchd.worker.unit import Unit
 
+# In a comment. The count runs on through all of a worker's builds, so it would make equal PTX differ.
+_CALL_NUMBER = re.compile(rb"(?<=[{}] // callseq) [\d, ]+")
 _TO_ASCII = bytes(range(128)) + b"?" * 128
 
 
@@ -38,9 +41,10 @@ def compilers_log(unit: Unit, text: str) -> str:
 
 def first_stage(unit: Unit, base: Build) -> tuple[Build, Module]:
     """The IL, and each kernel's name and place. For source, `base` has the compiler's raw log and binary."""
-    ptx = as_ptx(
-        relative_to(os.getcwdb(), base.files.get("program.bin", b"")) if unit.is_source else unit.text
-    )
+    ptx = unit.text
+    if unit.is_source:
+        ptx = _CALL_NUMBER.sub(b"", relative_to(os.getcwdb(), base.files.get("program.bin", b"")))
+    ptx = as_ptx(ptx)
     module, named = Module(ptx), driver_log.definitions(base.log)
     figures = {}
     for name, function in module.kernels.items():
