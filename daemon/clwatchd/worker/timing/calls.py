@@ -8,6 +8,7 @@ from clwatch.config.cases import MisfitError, Names, natural, positive, shape
 from clwatch.languages import cltypes
 from clwatch.protocol.analysis import Occupancy
 from clwatch.protocol.launch import Step
+from clwatch.protocol.report import Argument
 from clwatchd.occupancy.model import occupancy
 from clwatchd.worker.device import Buffer, Event, Function, Limits, Local, RejectedError
 from clwatchd.worker.timing.arguments import Arguments, Shared
@@ -94,6 +95,10 @@ class Call:
                 raise MisfitError(
                     f"the driver refuses argument `{cltypes.declaration(argument)}`: {error}"
                 ) from None
+
+    def rebind(self, argument: Argument, value: bytes) -> None:
+        """Gives an argument another value, until the next `bind`."""
+        self._function.bind(list(self.given).index(argument), value)
 
     def enqueue(self) -> Event:
         try:

@@ -1,7 +1,8 @@
 """Runs the helper kernels for numbers on a buffer, which stays on the device however large it is."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -11,13 +12,27 @@ from clwatchd.worker.device import (
     Spacing,
 )
 from clwatchd.worker.timing.harness import Harness
-from clwatchd.worker.timing.layouts import Type, places
+from clwatchd.worker.timing.layouts import Array, Type, places
 from clwatchd.worker.timing.spans import Span
 
-EVIDENCE_BYTES = 8
+EVIDENCE_BYTES = 10
 """For each number."""
 _SLICE = 1 << 30  # numbers for one launch, which counts in 32 bits
-_SAMPLE_BYTES = 16 << 10
+_SAMPLES, _SAMPLE_BYTES = 8, 4 << 10
+
+# In the order of the enums in numbers.cl, which explains them.
+Change = Literal["small", "large", "power"]
+Stage = Literal["no evidence", "under way", "done", "done with floor"]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Of the numbers that disagree."""
+
+    count: int
+    first: int
+    undecided: int
+    """How many of them more evidence might still excuse."""
 
 
 class Numbers:
@@ -31,6 +46,7 @@ class Numbers:
         self._labels = labels
         # A device without doubles can only have copied them.
         self.scalar = np.dtype("u8") if scalar == "f8" and not harness.limits.has_doubles else scalar
+        self._real = np.dtype("f8" if self.scalar == "f8" else "f4")
         self.total = self._rows * len(labels) + sum(at + scalar.itemsize <= rest for at in labels)
         is_packed = any(at % scalar.itemsize for at in (self._start, self._stride, *self._offsets))
         is_dense = not self._start and self._stride == len(labels) * scalar.itemsize
@@ -50,26 +66,55 @@ class Numbers:
     def read(self, buffer: Buffer, index: int) -> Any:
         return self._harness.device.read(buffer, self.place(index), self.scalar.itemsize).view(self.scalar)[0]
 
-    def typical(self, buffer: Buffer) -> float:
-        """The median magnitude in a sample, leaving out zeros and what can only be a sentinel."""
+    def typical(self, buffer: Buffer) -> Array:
+        """For each field, the median magnitude in a sample, or 0."""
+        sizes = np.sort(np.abs(self._sample(buffer)), axis=0)  # NaN comes last
+        middle = (np.count_nonzero(sizes > 0, axis=0) - 1) // 2
+        return np.array(np.nan_to_num(sizes[middle, np.arange(len(self._offsets))]), self._real)
+
+    def changeable(self, buffer: Buffer) -> Array:
+        """For each field, whether it holds floats that do not look like indices or counts."""
+        sample = self._sample(buffer)
+        is_whole = (sample == np.rint(sample)) & (np.abs(sample) <= 2**24)
+        is_filled = (sample == sample[:1]).all(axis=0) & (sample > 0).all(axis=0) & (len(sample) > 1)
+        has_fractions = (~is_whole & ~np.isnan(sample)).any(axis=0)
+        return np.array((has_fractions | is_filled | ~is_whole.any(axis=0)) & (self.scalar.kind == "f"))
+
+    def _sample(self, buffer: Buffer) -> Array:
+        """Rows from all over the buffer, with NaN for zeros and for what can only be a sentinel."""
         if not (rows := min(self._rows, max(1, _SAMPLE_BYTES // self._stride))):
-            return 0.0
-        start = self._start + (self._rows - rows) // 2 * self._stride
-        raw = self._harness.device.read(buffer, start, rows * self._stride)
+            return np.full((1, len(self._offsets)), np.nan)
+        starts = np.linspace(0, self._rows - rows, min(_SAMPLES, -(-self._rows // rows)), dtype=np.int64)
+        read = self._harness.device.read
+        raw = [read(buffer, self._start + int(row) * self._stride, rows * self._stride) for row in starts]
         columns = np.add.outer(self._offsets, np.arange(self.scalar.itemsize)).ravel()
+        chosen = np.concatenate(raw).reshape(-1, self._stride).take(columns, axis=1)
         with np.errstate(invalid="ignore"):
-            sizes = np.abs(raw.reshape(rows, -1)[:, columns].ravel().view(self.scalar).astype(np.float64))
-        sizes = sizes[(sizes > 0) & (sizes < (6e4 if self.scalar == "f2" else 1e20))]
-        return float(np.median(sizes)) if sizes.size else 0.0
+            sample = chosen.view(self.scalar).astype(np.float64)
+        is_ordinary = (sample != 0) & (np.abs(sample) < (6e4 if self.scalar == "f2" else 1e20))
+        return np.where(is_ordinary, sample, np.nan)
 
-    def perturb(self, to: Buffer, source: Buffer, seed: int, low_bits: int) -> None:
+    def perturb(
+        self,
+        to: Buffer,
+        source: Buffer,
+        changeable: Buffer,
+        change: Change,
+        step: float,
+        seed: int,
+        times: int,
+    ) -> None:
+        how = np.uint32(get_args(Change).index(change)), np.float32(step), np.uint32(seed), np.uint32(times)
         for first in range(0, self.total, _SLICE):
-            self._run("perturb", first, to, source, np.uint64(self._rows), *map(np.uint32, (seed, low_bits)))
+            self._run("perturb", first, to, source, changeable, *how)
 
-    def observe(self, now: Buffer, usual: Buffer, evidence: Buffer, *flags: bool) -> None:
-        """The flags say whether the change was large, the first of its type, and of floats."""
+    def observe(
+        self, evidence: Buffer, usual: Buffer, once: Buffer, twice: Buffer, change: Change, restart: bool
+    ) -> None:
+        """Adds to the evidence how the output has moved. `restart` drops what another build has shown."""
+        how = np.uint32(get_args(Change).index(change)), np.uint32(restart)
         for first in range(0, self.total, _SLICE):
-            self._run("observe", first, now, usual, evidence, *map(np.uint32, flags))
+            self._run("observe", first, evidence, usual, once, twice, *how)
 
     def disagreement(
         self,
@@ -77,20 +122,23 @@ class Numbers:
         wanted: Buffer,
         bounds: tuple[float, float],
         evidence: Buffer | None = None,
-        gain: float = 0,
+        typical: Buffer | None = None,
         ceiling: float = 0,
-    ) -> tuple[int, int]:
-        """How many are outside the relative and absolute bounds, and the first one's index."""
-        harness, count, lowest = self._harness, 0, self.total
+        typical_integer: float = 0,
+        stage: Stage = "no evidence",
+    ) -> Tally:
+        """Of those outside the relative and absolute bounds that the evidence does not excuse."""
+        harness, count, lowest, undecided = self._harness, 0, self.total, 0
         with np.errstate(over="ignore"):
-            *limits, most = np.array((*bounds, ceiling), "f8" if self.scalar == "f8" else "f4")
-            rounding = harness.flag if evidence is None else evidence, np.float32(gain), most
+            reals = np.array((*bounds, ceiling, typical_integer), self._real)
+        rounding = evidence, typical, np.uint32(get_args(Stage).index(stage))
         for first in range(0, self.total, _SLICE):
-            harness.device.write(harness.flag, np.array((0, 2**32 - 1), np.uint32))
-            self._run("disagree", first, found, wanted, *limits, *rounding, harness.flag)
-            outside, index = map(int, harness.device.read(harness.flag, 0, 8).view(np.uint32))
-            count, lowest = count + outside, min(lowest, first + index) if outside else lowest
-        return count, lowest
+            tally = harness.upload(np.array((0, 2**32 - 1, 0), np.uint32))
+            self._run("disagree", first, found, wanted, *reals, *rounding, tally)
+            outside, index, unsure = map(int, harness.device.read(tally, 0, 12).view(np.uint32))
+            count, undecided = count + outside, undecided + unsure
+            lowest = min(lowest, first + index) if outside else lowest
+        return Tally(count, lowest, undecided)
 
     def _run(self, name: str, first: int, *arguments: Any) -> None:
         count = min(_SLICE, self.total - first)

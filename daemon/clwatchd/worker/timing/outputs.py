@@ -13,8 +13,9 @@ from clwatchd.worker.device import Buffer
 from clwatchd.worker.timing import conversions, matching
 from clwatchd.worker.timing.bound_launch import BoundLaunch
 from clwatchd.worker.timing.contents import Content
-from clwatchd.worker.timing.differences import Trusted, difference
+from clwatchd.worker.timing.differences import difference
 from clwatchd.worker.timing.problems import COMPILING, Interruptible
+from clwatchd.worker.timing.rounding import Source
 
 # The most further runs, and the nanoseconds that they may take. The other build gets more, and only when
 # this one varies: to miss its rare race would put the blame on this one.
@@ -62,8 +63,6 @@ class Output:
 
     def compare_with(self, other: BoundLaunch, against: Against) -> Interruptible[None]:
         """`other` has just run."""
-        if self._method.outputs == ():
-            return
         launch, theirs = self._launch, _outputs(other)
         pairs = matching.buffers(launch, other)
         self._others[against] = other, pairs
@@ -90,6 +89,10 @@ class Output:
         for name in gone:  # what only passed between the steps of a pipeline goes when they are fused
             is_result = not (outputs and other.is_intermediate(name))
             self.not_compared.append(NotCompared(against, "output", f"this build has no {name}", is_result))
+        for name in theirs if is_chosen else ():
+            if name not in outputs.values():
+                reason = f"{name} is no longer among the `outputs`"
+                self.not_compared.append(NotCompared(against, "output", reason))
         for name in self._names:
             if name not in pairs:
                 reason = f"the {against} build has no {name}"
@@ -112,9 +115,9 @@ class Output:
                 if not is_kept:  # it is about to run again
                     theirs.keep_output()
                 is_kept, wanted = True, their_view(theirs.output[other])
-                trusted = Trusted(theirs, other, their_view)
+                sources = [Source(theirs, other, True, their_view), Source(ours, name, False, our_view)]
                 if apart := (
-                    yield from difference(content, found, wanted, self._method.tolerance, against, trusted)
+                    yield from difference(content, found, wanted, self._method.tolerance, against, sources)
                 ):
                     outcome.differences[name] = apart
             compared, whole = conversions.length(content), conversions.length(a)
@@ -140,10 +143,10 @@ class Output:
             except MisfitError as error:
                 raise MisfitError(f"expect.{name}: {error}") from None
             self.compared += ["expected"] * ("expected" not in self.compared)
-            found, trusted = self._launch.output[name], Trusted(self._launch, name)
+            found, sources = self._launch.output[name], [Source(self._launch, name, False)]
             if apart := (
                 yield from difference(
-                    content, found, memory.initial, self._method.tolerance, "expected", trusted
+                    content, found, memory.initial, self._method.tolerance, "expected", sources
                 )
             ):
                 self._differences["expected", name] = apart
@@ -193,8 +196,8 @@ class Output:
                     if not equal((memory := launch.memories[name]).readable(), usual[name], memory.size)
                 }
                 for name, again in changed.items():
-                    content, trusted = launch.buffers[name][0], Trusted(launch, name)
-                    found = yield from difference(content, again, usual[name], tolerance, "previous", trusted)
+                    content, sources = launch.buffers[name][0], [Source(launch, name, True)]
+                    found = yield from difference(content, again, usual[name], tolerance, "previous", sources)
                     if found:
                         varying[name] = found
         finally:

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from support.timing import npy
+from support.timing import npy, runs
 
 KINDS = {"half": np.float16, "float": np.float32, "double": np.float64}
 SUMS = """
@@ -85,12 +86,12 @@ def test_any_sum_may_be_reordered_and_no_value_may_be_wrong(device, kind):
             assert (timing.compared, found) == ((against,), differing), (index, name, terms, filler)
 
 
-def compare(device, arguments, old, new, args, more="", prelude="", data=None):
-    """The differences between two bodies of a kernel of 256 work-items."""
+def compare(device, arguments, old, new, args, more="", prelude="", data=None, items=256):
+    """The differences between two bodies of a kernel."""
     source = prelude + "kernel void k(%s) { const int i = get_global_id(0); %s; }"
     launch = f"""[[launch]]
     kernel = "k"
-    global = [256]
+    global = [{items}]
     local = [16]
     budget_ms = 0.01
     cache = "warm"
@@ -175,3 +176,138 @@ def test_a_given_tolerance_holds_as_written(device, tolerance, count):
     args = "y.count = 256, x = { count = 256, ramp = [0.5, 1] }"
     found = compare(device, FLOATS, "y[i] = x[i]", "y[i] = x[i] + 1", args, f"tolerance = {tolerance}")
     assert found == [("y[0]", count)] * bool(count)
+
+
+def formulas(device, table):
+    """The differences between the old and new formulas of a table. Each fills one member of a struct."""
+    prelude = PRELUDE + f"typedef struct {{ float {', '.join(table)}; }} Row;\n"
+    inputs = "".join(f"global const float *{name}, " for name in ("x", "s", "one"))
+    old, new = (
+        "const float v = x[i];" + ";".join(f"y[i].{name} = {pair[side]}" for name, pair in table.items())
+        for side in (0, 1)
+    )
+    args = (
+        "y.count = 4096, x.count = 4096, s = { count = 4096, random = [-1, 1] }, "
+        "one = { count = 512, fill = 1 }, dx = 0.05, x0 = -100"
+    )
+    arguments = f"global Row *y, {inputs} float dx, float x0"
+    return compare(device, arguments, old, new, args, prelude=prelude, items=4096)
+
+
+PRELUDE = """
+#pragma OPENCL FP_CONTRACT OFF
+#define SUM(name, type, from, step, term) type name(global const float *x, int i) \\
+    { type s = 0; for (int n = 0, j = from; n < 512; n++, j += step) s += term; return s; }
+SUM(up, float, 0, 1, x[i + j])
+SUM(wave_up, float, 0, 1, x[j] * cospi((i * j & 511) / 256.0f))
+SUM(wave_down, float, 511, -1, x[j] * cospi((i * j & 511) / 256.0f))
+float kahan(global const float *x, int i) {
+    float s = 0, lost = 0;
+    for (int j = 0; j < 512; j++) { float t = x[i + j] - lost, next = s + t; lost = next - s - t; s = next; }
+    return s;
+}
+float inner(float v) { return 0.79788456f * (v + 0.044715f * v * v * v); }
+float squared(float v) { return v * v; }
+"""
+
+
+def test_rounding_passes_wherever_its_terms_come_from(device):
+    table = {
+        "once_exact": ("i < 256 ? kahan(s, i) : 0", "i < 256 ? up(s, i) : 0"),
+        "spectrum": ("i < 64 ? wave_up(one, i) : 0", "i < 64 ? wave_down(one, i) : 0"),
+        "coordinates": ("(i * dx + x0) * v", "fma((float)i, dx, x0) * v"),
+        "literals": ("(i * 0.001f - 2) * v", "fma((float)i, 0.001f, -2.0f) * v"),
+        "phase": ("v * sin(i * 0.01f + 0.3f)", "v * sin(fma((float)i, 0.01f, 0.3f))"),
+        "no_input": ("sin(i * 0.01f * 3)", "sin(i * 0.03f)"),
+        "window": ("v * (0.5f - 0.5f * cospi(i / 2047.5f))", "v * squared(sinpi(i / 4095.0f))"),
+        "versine": ("1 - cos(v)", "2 * squared(sin(v / 2))"),
+        "softplus": ("log(1 + exp(20 * s[i]))", "log1p(exp(20 * s[i]))"),
+        "gelu": ("3 * s[i] * (1 + tanh(inner(6 * s[i])))", "6 * s[i] / (1 + exp(-2 * inner(6 * s[i])))"),
+    }
+    assert formulas(device, table) == []
+
+
+def test_small_values_are_held_to_their_own_size_and_counted(device):
+    table = {
+        "constants": ("i < 100 ? 1e-11f * (i + 1) : v", "i < 100 ? 0 : v"),
+        "factor": ("(v + 1) * (i % 4 ? 1e6f : 1e-5f)", "(v + 1) * (i % 4 ? 1e6f : 2e-5f)"),
+        "tail": ("exp(-20 * (v + (i < 9)))", "i < 9 ? 0 : exp(-20 * v)"),
+        "zeros": ("i < 200 ? 0 : 1e6f * v", "i < 200 ? 1e-4f : 1e6f * v"),
+        "sums": ("i < 256 ? up(s, i) : 0", "i < 256 ? kahan(s, i) + (i % 100 ? 0 : 0.5f) : 0"),
+    }
+    assert formulas(device, table) == [("y[0].constants", 100 + 1024 + 9 + 200 + 3)]
+
+
+@pytest.mark.parametrize("start", [100000, 100000.25])
+def test_an_exact_difference_of_large_inputs_is_held_to_its_own_size(device, start):
+    args = f"y.count = 256, x = {{ count = 257, ramp = [{start}, 1] }}"
+    assert compare(device, FLOATS, "y[i] = x[i + 1] - x[i]", "y[i] = 0.75f", args) == [("y[0]", 256)]
+
+
+def test_a_slight_error_in_the_spread_of_large_inputs_is_caught(device):
+    old, new = (f"float d = x[i + 1] - x[i]; y[i] = (1 + d * d) / {n}" for n in (64, 63))
+    args = "y.count = 256, x = { count = 257, random = [1000, 1001] }"
+    assert compare(device, FLOATS, old, new, args) == [("y[0]", 256)]
+
+
+@pytest.mark.parametrize("against", ["expected", "previous"])
+def test_a_build_that_has_lost_its_digits_does_not_excuse_itself(device, against):
+    x = (1000 + np.random.default_rng(1).random(320)).astype(np.float32)
+    exact = np.array([x[i : i + 64].var(dtype=np.float64) for i in range(256)], np.float32)
+    source = f"#define N 64\nkernel void k({FLOATS}) {{ int i = get_global_id(0); float s = 0, m = 0; %s; }}"
+    mean = f"{UP} m += x[i + j] / N;"
+    one_pass = device.build(source % f"{mean} {UP} s += x[i + j] * x[i + j]; y[i] = s / N - m * m")
+    two_pass = source % f"{mean} {UP} s += (x[i + j] - m) * (x[i + j] - m); y[i] = s / N"
+    others = {} if against == "expected" else {against: device.build(two_pass)}
+    launch = f"""[[launch]]
+    kernel = "k"
+    global = [256]
+    budget_ms = 0.01
+    args = {{ y.count = 256, x.file = "x" }}
+    {"" if others else 'expect.y = "y"'}"""
+    (found,) = device.timing(one_pass, launch, {"x": npy(x), "y": npy(exact)}, **others).differences
+    assert found.count > 240
+
+
+@pytest.mark.parametrize(("outputs", "left_out"), [('["y"]', "z"), ("[]", "yz")])
+def test_an_output_that_is_no_longer_compared_is_listed(device, outputs, left_out):
+    source = "kernel void k(global float *y, global float *z) { y[0] = 2; z[0] = %d; }"
+    launch = '[[launch]]\nkernel = "k"\nglobal = [1]\nbudget_ms = 0.01\nargs = { y.count = 1, z.count = 1 }\n'
+    previous = replace(device.build(source % 2), runs=runs(launch))
+    timing = device.time(device.build(source % 3), f"{launch}outputs = {outputs}", previous=previous)
+    assert [one.reason for one in timing.not_compared] == [
+        f"{name} is no longer among the `outputs`" for name in left_out
+    ]
+
+
+def overrunning(device, element, given, changed):
+    """The replies for a wrong kernel that also writes past its buffer if `changed` holds."""
+    source = f"""kernel void k({FLOATS}, global const {element} *up, float n) {{
+        const int i = get_global_id(0);
+        y[i + ({changed}) * 256] = x[i] + %s;
+    }}"""
+    launch = """[[launch]]
+    kernel = "k"
+    global = [256]
+    budget_ms = 0.01
+    args = { y.count = 256, x.count = 256, up.file = "up", n = 5 }"""
+    old, new = (device.build(source % offset) for offset in ("0", "1e-3f"))
+    device.start(new, launch, {"up": npy(given)}, previous=old)
+    replies = list(device.replies())
+    (timing,) = replies[-1].timings["k"].values()
+    assert [one.count for one in timing.differences] == [256]
+    return replies
+
+
+@pytest.mark.parametrize(("element", "code"), [("ushort", "u2"), ("float", "f4")])
+def test_links_and_counts_are_never_changed(device, element, code):
+    links = (np.arange(256) // 64 * 64).astype(code)
+    assert not overrunning(device, element, links, "up[i] != i / 64 * 64 || n != 5")[-1].corrupted
+
+
+def test_a_difference_outlives_a_run_that_fails_on_changed_inputs(device):
+    replies = overrunning(device, "float", np.full(256, 0.5, np.float32), "up[i] != 0.5f")
+    device.replace_runner()
+    assert replies[-1].corrupted
+    # The daemon names what was running when a worker hangs or dies.
+    assert any("output differs from" in (reply.running or "") for reply in replies)
