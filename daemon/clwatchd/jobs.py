@@ -152,6 +152,8 @@ class Failed(Record, tag=True):
     """The toolchain did not load, or the job met trouble that is not its source's fault."""
 
     message: str
+    unavailable: bool = False
+    """Whether the host lacks something, which has an exit code of its own."""
 
 
 Order = BuildJob | RunJob | Warm | Probe | Interrupt

@@ -53,6 +53,10 @@ class GaveUp(WorkerError):
     """The worker said why it gave up. The message stands alone."""
 
 
+class Unequipped(GaveUp):
+    """The host lacks something that the job needs."""
+
+
 class Worker:
     def __init__(self, toolchain: Toolchain, scratch_parent: Path, bounds: Bounds | None = None) -> None:
         self.toolchain, self.bounds = toolchain, bounds or Bounds()
@@ -164,7 +168,8 @@ class Worker:
         except (msgspec.DecodeError, RecursionError):
             reply = None
         if isinstance(reply, Failed):
-            raise self._out_of_memory(reply.message) or GaveUp(reply.message[:_LAST_WORDS_BYTES])
+            kind_of_failure = Unequipped if reply.unavailable else GaveUp
+            raise self._out_of_memory(reply.message) or kind_of_failure(reply.message[:_LAST_WORDS_BYTES])
         if not isinstance(reply, kind):
             raise WorkerError("damaged its worker")
         return reply

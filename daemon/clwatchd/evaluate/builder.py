@@ -13,7 +13,7 @@ from clwatch.protocol.report import Diagnostic
 from clwatch.protocol.settings import Timeouts
 from clwatchd import running_code
 from clwatchd.dispatch.pool import WARM, Pool, PoolKey
-from clwatchd.dispatch.process import Died, GaveUp, Silent, Worker, WorkerError
+from clwatchd.dispatch.process import Died, GaveUp, Silent, Unequipped, Worker, WorkerError
 from clwatchd.dispatch.scheduler import BACKGROUND, Scheduler, Terms, Ticket
 from clwatchd.evaluate.incremental import IncrementalState, IncrementalStates
 from clwatchd.jobs import NOT_CACHED, BuildJob, Built, Ready, Tree, Warm
@@ -132,6 +132,8 @@ class Builder:
             try:
                 async with self._pool.borrow(key, prefer=state.worker) as worker:
                     sound = await self._compile(worker, shared, inputs, state, ticket.save, timeout)
+            except Unequipped as error:
+                raise UnavailableError(str(error)) from None
             except WorkerError as error:
                 if isinstance(error, GaveUp) or (isinstance(error, Died) and error.killed):
                     raise ClwatchError(

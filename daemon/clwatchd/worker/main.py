@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from clwatch.protocol.errors import ClwatchError
+from clwatch.protocol.errors import ClwatchError, UnavailableError
 from clwatchd.jobs import NOT_CACHED, BuildJob, Built, Failed, Order, Probe, Ready, Reply, RunJob, Warm
 from clwatchd.startup import Startup
 from clwatchd.toolchains.backends import BACKENDS
@@ -78,7 +78,7 @@ def _serve(startup: Startup, pipe: Connection) -> Iterator[Reply]:
     except EOFError:
         return
     except (ClwatchError, OSError) as error:
-        yield Failed(str(error))
+        yield Failed(str(error), isinstance(error, UnavailableError))
     except Exception as error:  # whatever a driver raises costs one job and this worker
         traceback.print_exc()
         yield Failed(f"{type(error).__name__}: {error}")
