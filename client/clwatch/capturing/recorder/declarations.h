@@ -17,6 +17,7 @@ int socket(int, int, int), connect(int, const void *, u32), setsockopt(int, int,
 int open(const char *, int, ...), close(int), snprintf(char *, size_t, const char *, ...);
 int pthread_mutex_lock(void *), pthread_mutex_unlock(void *), *__errno_location(void);
 int dladdr(const void *, void *) __attribute__((weak));
+void *dlsym(void *, const char *) __attribute__((weak));
 
 enum {
     EINTR = 4, AF_UNIX = 1, SOCK_STREAM = 1, SOL_SOCKET = 1, SO_RCVTIMEO = 20, SO_SNDTIMEO = 21,

@@ -13,9 +13,16 @@ EXPORTED int clGetLayerInfo(u32 name, size_t room, void *value, size_t *size) {
 }
 
 // A process may have several loaders. All calls go on through the first, which therefore must stay loaded.
-static void keep_loaded(void *function) {
+// A loader takes up its layers only once it is asked for platforms. A library that gets its queue from the program,
+// as CLBlast does from pyopencl, never asks the system's loader, so it is asked here.
+static void join_loaders(void) {
     struct { const char *file; void *rest[3]; } found;
-    if (dladdr && dlopen && dladdr(function, &found)) dlopen(found.file, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    if (!dladdr || !dlopen || !dlsym || !dladdr(driver.clFinish, &found)) return;
+    void *first = dlopen(found.file, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    void *usual = dlopen("libOpenCL.so.1", RTLD_LAZY);
+    int (*platforms)(u32, handle *, u32 *) = first && usual && usual != first ? dlsym(usual, "clGetPlatformIDs") : NULL;
+    u32 count;
+    if (platforms) platforms(0, NULL, &count);
 }
 
 static int start(void *const *target) {
@@ -24,7 +31,6 @@ static int start(void *const *target) {
     hook_objects(&hooks), hook_programs(&hooks), hook_kernels(&hooks), hook_launches(&hooks), hook_queues(&hooks);
 #define CONNECT(place, result, name, ...) driver.name = target[place], dispatch[place] = hooks.name;
     ENTRY_POINTS(CONNECT)
-    keep_loaded(driver.clFinish);
     return 1;
 }
 
@@ -33,8 +39,9 @@ EXPORTED int clInitLayer(u32 entries, void *const *target, u32 *own_entries, voi
     static int started;
     if (entries < DISPATCH_ENTRIES) return CL_INVALID_VALUE;
     pthread_mutex_lock(lock);
-    int usable = started = started || start(target);
+    int is_first = !started, usable = started = started || start(target);
     pthread_mutex_unlock(lock);
+    if (is_first && usable) join_loaders();  // which comes back here
     *own_entries = DISPATCH_ENTRIES, *own = dispatch;
     return usable ? 0 : CL_INVALID_OPERATION;
 }
