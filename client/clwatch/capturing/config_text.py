@@ -7,7 +7,7 @@ from clwatch.capturing.entries import LaunchEntry
 from clwatch.capturing.layout import Placed, Table
 from clwatch.config.tables import key_path
 
-_BY_LINE = ("args", "expect", "buffers", "defines", "target")
+_BY_LINE = ("args", "expect", "buffers", "defines")
 
 
 def config_text(top: Table, programs: Iterable[tuple[Placed, list[LaunchEntry] | None]]) -> str:
@@ -30,7 +30,9 @@ def config_text(top: Table, programs: Iterable[tuple[Placed, list[LaunchEntry] |
 
 def _keys(table: Table) -> Iterator[str]:
     for key, value in table.items():
-        if key in _BY_LINE and isinstance(value, dict):
+        if key == "target" and isinstance(value, dict):
+            yield from (f"{key_path(key, name)}.{line}" for name, own in value.items() for line in _keys(own))
+        elif key in _BY_LINE and isinstance(value, dict):
             yield from (f"{key_path(key, name)} = {_value(inner)}" for name, inner in value.items())
         elif value or key == "outputs":
             yield f"{key} = {_value(value)}"

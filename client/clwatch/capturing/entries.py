@@ -8,7 +8,7 @@ from clwatch.capturing.arrays import Arrays
 from clwatch.capturing.folder import DATA
 from clwatch.capturing.launches import KeptLaunch
 from clwatch.capturing.layout import Table
-from clwatch.capturing.wire import Buffer, Image, Local, Sampler
+from clwatch.capturing.wire import Buffer, Image, ImageType, Local, Sampler
 from clwatch.languages import cltypes
 from clwatch.protocol.record import Record
 from clwatch.protocol.report import Argument
@@ -16,15 +16,9 @@ from clwatch.protocol.report import Argument
 _STRUCT_CODES = dict(
     zip(("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"), "bhiqBHIQefd", strict=True)
 )
-_ORDERS = "r a rg ra rgb rgba bgra argb intensity luminance rx rgx rgbx depth depth_stencil srgb srgbx srgba sbgra abgr"
-_CHANNEL_TYPES = (
-    "snorm_int8:i1 snorm_int16:i2 unorm_int8:u1 unorm_int16:u2 unorm_short_565: unorm_short_555: unorm_int_101010: "
-    "signed_int8:i1 signed_int16:i2 signed_int32:i4 unsigned_int8:u1 unsigned_int16:u2 unsigned_int32:u4 "
-    "half_float:f2 float:f4 unorm_int24: unorm_int_101010_2:"
-)
-# Each by its number in OpenCL. A format comes with the type of its numbers, unless it is packed.
-_CHANNELS = dict(enumerate(_ORDERS.split(), 0x10B0))
-_FORMATS = dict(enumerate((one.split(":") for one in _CHANNEL_TYPES.split()), 0x10D0))
+# Each by its number in OpenCL.
+_CHANNELS = dict(enumerate(cltypes.CHANNELS, 0x10B0))
+_FORMATS = dict(enumerate(cltypes.FORMATS, 0x10D0))
 _ADDRESSING = dict(enumerate(("none", "clamp_to_edge", "clamp", "repeat", "mirrored_repeat"), 0x1130))
 _FILTERS = dict(enumerate(("nearest", "linear"), 0x1140))
 
@@ -128,8 +122,12 @@ class EntryWriter:
         if isinstance(given, Image):
             if given.order not in _CHANNELS or given.channel_type not in _FORMATS:
                 raise Unsayable(f"argument {self._key(position)} is an image in a vendor's own format")
-            pixel_format, scalar = _FORMATS[given.channel_type]
-            pixels = {"size": given.size, "channels": _CHANNELS[given.order], "format": pixel_format}
+            channels, pixel_format = _CHANNELS[given.order], _FORMATS[given.channel_type]
+            is_mixed = pixel_format in cltypes.PACKED_FORMATS or channels == "depth_stencil"
+            scalar = "" if is_mixed else cltypes.FORMATS[pixel_format]
+            pixels = {"size": given.size, "channels": channels, "format": pixel_format}
+            if not self._signature:  # the size alone does not tell an array from a 3D image
+                pixels["type"] = _image_type(given, channels)
         is_view = bool(pixels) and not any(read.region)
         assert launch.before
         files = [stage[place.read] for stage in (launch.before, launch.after) if stage]
@@ -143,6 +141,11 @@ class EntryWriter:
         self._buffers.setdefault(name, data)
         part = {"byte_offset": place.offset, "byte_count": place.size} if place.size < read.size else {}
         return {"buffer": name} | part | (pixels if is_view else {}) if part or is_view else name
+
+
+def _image_type(image: Image, channels: str) -> str:
+    name = ImageType(image.type).name.lower()
+    return f"{name}_depth_t" if channels.startswith("depth") else f"{name}_t"
 
 
 def _by_value(content: bytes, element: str) -> object:

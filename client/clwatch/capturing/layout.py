@@ -8,18 +8,18 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import cast
 
 from clwatch.capturing.own_files import OwnFiles
 from clwatch.capturing.programs import HostProgram
 from clwatch.capturing.units import Unit
-from clwatch.languages import lexer
+from clwatch.capturing.unused_kernels import kernel_names
 from clwatch.protocol.record import Record
 from clwatch.sources.includes import mentions
 from clwatch.system import names
 
 SOURCES, HEADERS = "sources", "headers"
 _DEFINE = re.compile(rb"\s*+#[ \t]*+define[ \t]++(\w++(?:\([\w \t,.]*+\))?)(?![^\s])([^\\\r\n]*+)\r?\n")
-_KERNEL = re.compile(rb"kernel\b[^;{}]{0,200}?\bvoid\s+(\w+)")
 _VENDOR_OPTIONS = {"-cl-nv-": "nvidia", "-nv-": "nvidia", "-cl-intel-": "intel"}
 
 Table = dict[str, object]
@@ -30,6 +30,11 @@ class Placed(Record):
     table: Table
     sources: tuple[str, ...]
     notes: tuple[str, ...]
+
+    def defining(self, target: str, defines: dict[str, str]) -> "Placed":
+        targets = cast(dict[str, Table], self.table["target"])
+        targets = targets | {target: targets.get(target, {}) | {"defines": defines}}
+        return Placed(self.name, self.table | {"target": targets}, self.sources, self.notes)
 
 
 class Layout:
@@ -98,14 +103,8 @@ class Layout:
 
     def _name(self, pieces: list[Path | bytes], first_kernel: str | None) -> str:
         files = [piece for piece in pieces if isinstance(piece, Path)]
-        found = (
-            _KERNEL.search(lexer.without_comments(piece)) for piece in pieces if isinstance(piece, bytes)
-        )
-        stem = (
-            files[-1].stem
-            if files
-            else first_kernel or next((one[1].decode() for one in found if one), "program")
-        )
+        found = (name for piece in pieces if isinstance(piece, bytes) for name in kernel_names(piece))
+        stem = files[-1].stem if files else first_kernel or next(found, "program")
         name = next(name for name in _numbered(stem) if names.folded(name) not in self._names)
         self._names.add(names.folded(name))
         return name

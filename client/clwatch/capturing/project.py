@@ -17,10 +17,13 @@ from clwatch.capturing.recording import Recording
 from clwatch.capturing.selection import Selection
 from clwatch.capturing.summary import Capture, CapturedKernel, CapturedLaunch
 from clwatch.capturing.tallies import Times
+from clwatch.capturing.unused_kernels import omitting_defines
 from clwatch.protocol.report import Argument
 from clwatch.protocol.settings import CONFIG_NAME, Timeouts
 from clwatch.results import Outcome
 from clwatch.sources import git
+
+_FIRST_BUILD_SECONDS = 20
 
 Builder = Callable[[Path, bool], Outcome]
 """Builds a folder into the mirror, and runs its launches or not."""
@@ -61,16 +64,12 @@ class CapturedProject:
         if not self._placed:
             return
         try:
-            self._write(with_launches=False)
+            self._write(with_launches=False, build_seconds=_FIRST_BUILD_SECONDS)
             try:
-                outcome = self._build(build, run=False)
-                for report in (result.report for result in outcome):
-                    for name, kernel in report.kernels.items():
-                        if kernel.arguments is not None:
-                            self._signatures.setdefault((report.program, name), kernel.arguments)
+                outcome = self._compile(build)
             finally:
                 self._write(with_launches=True)
-            if run and any(kernel.kept for kernel in self._kernels):
+            if run and any(kernel.kept for kernel in self._kernels) and any(one.ok for one in outcome):
                 self._check(self._build(build, run=True))
                 if any(one.varying for one in self._replays.values()):
                     self._write(with_launches=True)
@@ -92,7 +91,40 @@ class CapturedProject:
             tuple(dict.fromkeys(self.notes)),
         )
 
-    def _write(self, *, with_launches: bool) -> None:
+    def _compile(self, build: Builder) -> Outcome:
+        """Learns the signatures. A program that is slow to build gets more time, and loses its unused kernels."""
+        outcome = self._build(build, run=False)
+        reports = [result.report for result in outcome]
+        if late := [
+            one for one in reports if any("timeouts.build" in said.message for said in one.diagnostics)
+        ]:
+            for report in late:
+                self._omit_unused(report.program, report.target)
+            self._write(with_launches=False)
+            outcome = self._build(build, run=False)
+        for result in outcome:
+            report = result.report
+            if not result.ok:
+                errors = (one.message for one in report.diagnostics if one.severity == "error")
+                reason = next(errors, "it failed")
+                self.notes.append(f"{report.program} does not build for {report.target}: {reason}")
+            for name, kernel in report.kernels.items():
+                if kernel.arguments is not None:
+                    self._signatures.setdefault((report.program, name), kernel.arguments)
+        return outcome
+
+    def _omit_unused(self, name: str, target: str) -> None:
+        launched = [(kernel.program, kernel.name) for kernel in self._kernels]
+        for number in (number for number, placed in self._placed.items() if placed.name == name):
+            used = {kernel for program, kernel in launched if program == number}
+            if used and (defines := omitting_defines(self._recording.programs.by_number[number], used)):
+                self._placed[number] = self._placed[number].defining(target, defines)
+                self.notes.append(
+                    f"{name} was slow to build for {target}, so its `target.{target}` defines leave out "
+                    f"the kernels that were not captured"
+                )
+
+    def _write(self, *, with_launches: bool, build_seconds: int | None = None) -> None:
         entries: dict[int, list[LaunchEntry]] = {number: [] for number in self._active}
         for kernel in self._kernels if with_launches else ():
             for ticket, launch in list(kernel.kept.items()):
@@ -104,7 +136,9 @@ class CapturedProject:
         longest = max(
             (times.longest_ns or 0 for kernel, times in self._recording.kernels if kernel.kept), default=0
         )
-        if (patience := 5 * longest / 1e9) > Timeouts().run:
+        if build_seconds:
+            top["timeouts"] = {"build": build_seconds}
+        elif (patience := 5 * longest / 1e9) > Timeouts().run:
             top["timeouts"] = {"run": 10 ** math.ceil(math.log10(patience))}
         text = config_text(top, ((placed, entries.get(number)) for number, placed in self._placed.items()))
         texts = {".gitignore": IGNORED, **self._layout.files, CONFIG_NAME: text.encode(errors="replace")}
@@ -119,9 +153,6 @@ class CapturedProject:
     def _build(self, build: Builder, *, run: bool) -> Outcome:
         outcome = build(self._folder.root, run)
         self.notes += (problem.message for problem in outcome.problems)
-        for report in (result.report for result in outcome if not run and not result.ok):
-            reason = next((one.message for one in report.diagnostics if one.severity == "error"), "it failed")
-            self.notes.append(f"{report.program} does not build for {report.target}: {reason}")
         return outcome
 
     def _check(self, outcome: Outcome) -> None:

@@ -37,8 +37,6 @@ def _on_one_target(report: Report, kernel: str, launch: str) -> Replayed | None:
         )
     if wrong:
         first = wrong[0]
-        return Replayed(
-            "differs",
-            f"on {report.target}, {first.element} is {first.found}, and the program had {first.wanted}",
-        )
+        said = f"on {report.target}, {first.element} is {first.found}, and the program had {first.wanted}"
+        return Replayed("differs", f"{said} ({first.count:,} of {first.total:,} numbers differ)")
     return Replayed("matches") if "expected" in timing.compared else None

@@ -15,6 +15,10 @@ _REPLAYS: dict[Replay, str] = {
     "failed": "did not run",
     "unchecked": "not checked",
 }
+_DIFFERS = (
+    "a replay can differ because the device rounds otherwise, or the kernel reads a program-scope variable or out "
+    "of bounds. Builds fail on such a launch until you give it a `tolerance` or remove its `expect` in clwatch.toml"
+)
 
 
 def table(capture: Capture) -> list[str]:
@@ -43,6 +47,8 @@ def remarks(capture: Capture) -> list[str]:
     for kernel in capture.kernels:
         lines += (f"{kernel.name}, left out: {reason}" for reason in kernel.left_out)
         lines += (f"{kernel.name}, {launch.name}: {launch.detail}" for launch in kernel.kept if launch.detail)
+    if any(launch.replay == "differs" for kernel in capture.kernels for launch in kernel.kept):
+        lines.append(_DIFFERS)
     return [f"clwatch: {line}" for line in dict.fromkeys((*lines, *capture.notes))]
 
 

@@ -8,7 +8,9 @@ import tomllib
 from pathlib import Path
 
 import clwatch
-from clwatch.capturing.units import specialized
+from clwatch.capturing.programs import HostProgram
+from clwatch.capturing.units import Unit, specialized
+from clwatch.capturing.unused_kernels import omitting_defines
 from clwatchd.toolchains import embedded
 from support.user import EXAMPLES, write
 
@@ -257,3 +259,50 @@ def test_linked_programs_spirv_and_binaries_replay(user, tmp_path):
     """)
     assert replays(found) == {"again": ["matches"]} and "To get the source" in found.notes[0]
     assert [path.name for path in Path(found.folder).glob("sources/*")] == ["again.bin"]
+
+
+def test_image_arrays_replay_even_if_captured_without_a_signature(user):
+    script = '''
+        text = """kernel void layers(global float4 *y, read_only image2d_array_t a, read_only image1d_array_t b) {
+            y[0] = read_imagef(a, (int4)(3, 1, 2, 0)) + read_imagef(b, (int2)(5, 2));
+        }"""
+        layout, kinds = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT), cl.mem_object_type
+        def image(kind, shape):
+            about = cl.ImageDescriptor()
+            about.image_type, about.shape, about.array_size = kind, shape, 3
+            pixels = np.arange(96, dtype=np.float32)
+            return cl.Image(context, flags.COPY_HOST_PTR, layout, hostbuf=pixels, desc=about)
+        images = image(kinds.IMAGE2D_ARRAY, (4, 2)), image(kinds.IMAGE1D_ARRAY, (8,))
+        build(text).layers(queue, (1,), None, floats(), *images)
+    '''
+    found, programs = capture(script, targets=["absent"])  # so that no build tells the signature
+    assert programs["layers"]["buffers"]["layers_1_1"]["size"] == [4, 2, 3]
+    (result,) = clwatch.build(found.folder)
+    timing = result.report.kernels["layers"].timings["launch-1"]
+    assert (timing.compared, timing.differences) == (("expected",), ())
+
+
+def test_a_library_with_another_loader_is_seen(user):
+    found, _ = capture(
+        """
+        import ctypes
+        kernel, system = build("kernel void idle() {}").idle, ctypes.CDLL("libOpenCL.so.1")
+        handles, size = map(ctypes.c_void_p, (queue.int_ptr, kernel.int_ptr)), ctypes.c_size_t(1)
+        assert not system.clEnqueueNDRangeKernel(*handles, 1, None, ctypes.byref(size), None, 0, None, None)
+        """,
+        run=False,
+    )
+    assert [(kernel.name, kernel.launches) for kernel in found.kernels] == [("idle", 1)]
+
+
+def test_unused_kernels_can_be_left_out_of_a_build(user, tmp_path):
+    text = """
+        kernel void called(global int *x) { x[0] = 1; }
+        kernel void used(global int *x) { called(x); }
+        kernel void  // not this unused()
+        unused (global int *x) { local int shared[2]; shared[x[0]] = 1; x[1] = shared[0]; }
+    """
+    defines = omitting_defines(HostProgram((Unit(".cl", text.encode()),)), ["used"])
+    write(tmp_path, {"a.cl": text})
+    (result,) = clwatch.build("a.cl", targets=["cpu"], defines=defines)
+    assert result.report.kernels.keys() == {"called", "used"}
