@@ -15,7 +15,7 @@ typedef struct { MEMBERS } Hidden;
 kernel void triple(global float *x) { x[I] *= 3; }
 kernel void weigh(global Body *bodies, Hidden by, global const void *extra, local void *room)
 {
-    local int *word = room;
+    local char *word = room;  // NVIDIA aligns it for no wider type
     word[0] = ((global const int *)extra)[0];
     bodies[I].mass = bodies[I].mass * by.gain + by.bias + word[0];
 }

@@ -34,6 +34,8 @@ _ARGUMENT_INFO_FAULT = "Parsing error near '}'"
 _NO_ARGUMENTS = (
     "the driver does not tell them; NVIDIA's does not where a kernel calls one that has no argument"
 )
+# Asked for source lines, it breaks on some functions that it inlines, such as CLBlast's and pyFAI's.
+_LINES_OPTION, _LINES_FAULT = "-nv-line-info", "Broken module found"
 _WARM_UP = b"kernel void warm(global float *x) { x[get_global_id(0)] = sqrt(x[0]); }\n"
 
 
@@ -50,6 +52,7 @@ class Driver:
         self._targets = devices.targets(found, identity, " (embedded)" * (toolchain.origin == "embedded"))
         self._devices = {target.name: device for target, device in zip(self._targets, found, strict=True)}
         self._contexts: dict[str, cl.Context] = {}
+        self._without_lines: cl.Program | None = None  # the latest that met `_LINES_FAULT`
 
     def targets(self) -> list[Target]:
         return self._targets
@@ -110,7 +113,9 @@ class Driver:
         """All that the API tells but the binary, which can take long."""
         device = self.open(unit.target)[1]
         told = queries.kernels(program, device)
-        missing = {}
+        missing, added = {}, self._added_options(lines=program is not self._without_lines)
+        if added != self._vendor.options:
+            missing["lines"] = f"with {_LINES_OPTION}, NVIDIA's compiler fails on this program"
         if unit.is_source and any(one.arguments is None for one in told.values()):
             told = self._with_arguments(unit, told)
             if any(one.arguments is None for one in told.values()):
@@ -119,7 +124,7 @@ class Driver:
         log = (program.compile_log if isinstance(program, linking.Linked) else "") + queries.log(
             program, device
         )
-        return Build("ok", log, kernels, {}, missing, added_options=self._vendor.options)
+        return Build("ok", log, kernels, {}, missing, added_options=added)
 
     def _with_arguments(self, unit: Unit, kernels: dict[str, Kernel]) -> dict[str, Kernel]:
         """After `_ARGUMENT_INFO_FAULT`: asks a second build, in which every kernel has an argument."""
@@ -137,10 +142,24 @@ class Driver:
             for name, kernel in kernels.items()
         }
 
-    def _program(self, unit: Unit, binary: bytes | None = None, *, describe: bool = True) -> cl.Program:
+    def _added_options(self, *, lines: bool) -> tuple[str, ...]:
+        return tuple(option for option in self._vendor.options if lines or option != _LINES_OPTION)
+
+    def _program(self, unit: Unit, binary: bytes | None = None) -> cl.Program:
         """`binary`, if given, stands for the unit's text."""
+        try:
+            return self._built(unit, binary, self._vendor.options)
+        except RefusedError as error:
+            if _LINES_FAULT not in str(error) or _LINES_OPTION not in self._vendor.options:
+                raise
+        self._without_lines = program = self._built(unit, binary, self._added_options(lines=False))
+        return program
+
+    def _built(
+        self, unit: Unit, binary: bytes | None, added: tuple[str, ...], *, describe: bool = True
+    ) -> cl.Program:
         context, device = self.open(unit.target)
-        options = [*unit.options, *self._vendor.options]
+        options = [*unit.options, *added]
         program = None
         try:
             # The bare class: pyopencl's wrapper adds a cache and an include folder, and drops a failed log.
@@ -164,7 +183,7 @@ class Driver:
                 raise
             log = queries.log(program, device) if program is not None else ""
             if describe and _ARGUMENT_INFO_FAULT in log:
-                return self._program(unit, binary, describe=False)
+                return self._built(unit, binary, added, describe=False)
             if not log and error.code == cl.status_code.BUILD_PROGRAM_FAILURE:
                 crashes.record("the driver failed and gave no reason")
             reason = cl.status_code.to_string(error.code, "ERROR_%d")  # type: ignore[operator]
