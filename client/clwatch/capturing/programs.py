@@ -49,6 +49,7 @@ class Programs:
             call.text(),
             os.fsdecode(call.blob()),
         )
+        driver = call.text()
         embedded = {call.text(): call.blob().rstrip(b"\0") for _ in range(call.word())}
         if binary or not (text or spirv):
             number = binary or earlier
@@ -56,7 +57,7 @@ class Programs:
             module = units.specialized(spirv, self._constants.pop((process, handle), {}))
             number = self._add(HostProgram((Unit(".spv", module, units.split(options)[0]),)))
         else:
-            number = self._add(HostProgram((units.source_unit(text, options, folder, embedded),)))
+            number = self._add(HostProgram((units.source_unit(text, options, folder, embedded, driver),)))
         has_failed, is_whole = call.words(2)
         if number and is_whole:
             self.whole[number] = self.whole.get(number, False) or not has_failed

@@ -69,7 +69,9 @@ class CapturedProject:
                 outcome = self._compile(build)
             finally:
                 self._write(with_launches=True)
-            if run and any(kernel.kept for kernel in self._kernels) and any(one.ok for one in outcome):
+            if run and not any(result.ok for result in outcome):
+                self._check(outcome)
+            elif run and any(kernel.kept for kernel in self._kernels):
                 self._check(self._build(build, run=True))
                 if any(one.varying for one in self._replays.values()):
                     self._write(with_launches=True)
@@ -92,16 +94,15 @@ class CapturedProject:
         )
 
     def _compile(self, build: Builder) -> Outcome:
-        """Learns the signatures. A program that is slow to build gets more time, and loses its unused kernels."""
-        outcome = self._build(build, run=False)
-        reports = [result.report for result in outcome]
-        if late := [
-            one for one in reports if any("timeouts.build" in said.message for said in one.diagnostics)
-        ]:
-            for report in late:
-                self._omit_unused(report.program, report.target)
+        """Learns the signatures. A build that fails is tried again with more time, and without unused kernels."""
+        outcome, whole = self._build(build, run=False), dict(self._placed)
+        names = {placed.name for placed in whole.values()}  # the user may have put files of their own there
+        if failed := {one for one in _failures(outcome) if one[0] in names}:
+            self._omit_unused(failed)
             self._write(with_launches=False)
             outcome = self._build(build, run=False)
+            self._placed = whole
+            self.notes += self._omit_unused(failed - _failures(outcome))
         for result in outcome:
             report = result.report
             if not result.ok:
@@ -113,16 +114,19 @@ class CapturedProject:
                     self._signatures.setdefault((report.program, name), kernel.arguments)
         return outcome
 
-    def _omit_unused(self, name: str, target: str) -> None:
-        launched = [(kernel.program, kernel.name) for kernel in self._kernels]
-        for number in (number for number, placed in self._placed.items() if placed.name == name):
-            used = {kernel for program, kernel in launched if program == number}
+    def _omit_unused(self, builds: set[tuple[str, str]]) -> list[str]:
+        """Returns what to tell the user."""
+        notes, numbers = [], {placed.name: number for number, placed in self._placed.items()}
+        for name, target in sorted(builds):
+            number = numbers[name]
+            used = {kernel.name for kernel in self._kernels if kernel.program == number}
             if used and (defines := omitting_defines(self._recording.programs.by_number[number], used)):
                 self._placed[number] = self._placed[number].defining(target, defines)
-                self.notes.append(
-                    f"{name} was slow to build for {target}, so its `target.{target}` defines leave out "
-                    f"the kernels that were not captured"
+                notes.append(
+                    f"the whole of {name} is slow to build for {target}, or does not build, so its "
+                    f"`target.{target}.defines` leave out the kernels that were not captured"
                 )
+        return notes
 
     def _write(self, *, with_launches: bool, build_seconds: int | None = None) -> None:
         entries: dict[int, list[LaunchEntry]] = {number: [] for number in self._active}
@@ -209,3 +213,7 @@ class CapturedProject:
         return [
             f"the project names your own files, and no git repository holds both; with --host, add -I {folder}"
         ]
+
+
+def _failures(outcome: Outcome) -> set[tuple[str, str]]:
+    return {(result.report.program, result.report.target) for result in outcome if not result.ok}

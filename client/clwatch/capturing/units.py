@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 from clwatch.config.merge import split_options
-from clwatch.protocol.errors import UsageError
 from clwatch.protocol.record import Record
 from clwatch.sources.computed import ComputedIncludes
 from clwatch.sources.files import Disk
@@ -33,8 +32,10 @@ class Unit(Record):
     """Those names, where no macro makes them."""
 
 
-def source_unit(text: bytes, options: str, working_folder: str, embedded: dict[str, bytes]) -> Unit:
-    plain, defines, named = split(options)
+def source_unit(
+    text: bytes, options: str, working_folder: str, embedded: dict[str, bytes], driver: str
+) -> Unit:
+    plain, defines, named = split(options, driver)
     folders = (
         *[EMBEDDED] * bool(embedded),
         *(posixpath.normpath(f"{working_folder}/{one}" if one[0] != "/" else one) for one in named),
@@ -58,13 +59,19 @@ def source_unit(text: bytes, options: str, working_folder: str, embedded: dict[s
     )
 
 
-def split(options: str) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...], tuple[str, ...]]:
-    """Drivers take a lone quote, which a shell would not."""
+def split(
+    options: str, driver: str = ""
+) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...], tuple[str, ...]]:
+    """Unlike a shell, drivers take a lone quote, and a backslash as itself. `driver` is a device's version."""
+    reader = shlex.shlex(options, posix=True)
+    reader.whitespace_split, reader.commenters, reader.escape = True, "", ""
+    if "pocl" in driver.lower():  # where -DC='a' is a character; NVIDIA's drops those quotes too
+        reader.quotes = '"'
     try:
-        return split_options(options)
-    except UsageError:
+        words = list(reader)
+    except ValueError:
         words = options.split()
-        return split_options(shlex.join(words[:-1] if words[-1] in ("-D", "-I", "-U") else words))
+    return split_options(shlex.join(words[:-1] if words and words[-1] in ("-D", "-I", "-U") else words))
 
 
 def specialized(spirv: bytes, values: dict[int, bytes]) -> bytes:

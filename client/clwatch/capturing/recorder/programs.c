@@ -29,6 +29,9 @@ static struct call begin_build(handle program, const char *options, u32 count, c
     put_info(&call, driver.clGetProgramInfo, program, CL_PROGRAM_SOURCE);
     put_info(&call, driver.clGetProgramInfo, program, CL_PROGRAM_IL);
     put_text(&call, options), put_text(&call, getcwd(folder, sizeof folder));
+    handle devices[64] = {0};
+    driver.clGetProgramInfo(program, CL_PROGRAM_DEVICES, sizeof devices, devices, NULL);
+    put_info(&call, driver.clGetDeviceInfo, devices[0], CL_DEVICE_VERSION);
     put(&call, count = headers && names ? count : 0);
     for (u32 i = 0; i < count; i++)
         put_text(&call, names[i]), put_info(&call, driver.clGetProgramInfo, headers[i], CL_PROGRAM_SOURCE);
