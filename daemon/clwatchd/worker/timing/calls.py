@@ -73,7 +73,11 @@ class Call:
                 )
             if required and local != required[:dimensions]:
                 raise ImpossibleError(f"local is {shape(local)}, but {self.name} requires {shape(required)}")
-        most, sides = self._limits.work_group, self._limits.work_group_sides
+        # ROCm tells the size that it prefers as the device's most, and holds a launch to its kernel's own limit.
+        most, sides = (
+            max(self._limits.work_group, self.figures.max_work_group or 0),
+            self._limits.work_group_sides,
+        )
         if local and (math.prod(local) > most or any(a > b for a, b in zip(local, sides, strict=False))):
             raise ImpossibleError(
                 f"local is {shape(local)}; this device takes {most} work-items a group, within {shape(sides)}"

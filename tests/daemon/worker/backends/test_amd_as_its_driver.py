@@ -79,4 +79,4 @@ def test_an_option_that_the_driver_refuses_is_warned_of(comgr, options, refused)
 @pytest.mark.parametrize(("name", "cache"), [("gfx942:sramecc+:xnack-", 256 * MIB), ("gfx1100", 32 << 10)])
 def test_a_cards_limits_are_those_that_it_has(name, cache):
     told = Limits(False, name, 304, 256, (1024,) * 3, 64 << 10, 1 << 30, 1 << 37, 1 << 36, 32 << 10, True)
-    assert amd_device.corrected(told) == replace(told, work_group=1024, cache_bytes=cache)
+    assert amd_device.corrected(told) == replace(told, cache_bytes=cache)

@@ -83,7 +83,7 @@ def test_errors_in_a_nested_header_and_in_the_source(build):
 
 def test_an_undefined_function_is_named(build):
     built = build("int absent(int);\nkernel void k(global int *p) { *p = absent(1); }")
-    assert built.status == "error" and "'absent'" in built.diagnostics[0].message
+    assert built.status == "error" and built.diagnostics[0].message == "undefined symbol: absent"
 
 
 def test_a_kernel_with_no_argument_leaves_the_others_described(build, run):

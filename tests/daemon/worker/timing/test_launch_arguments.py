@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from clwatch.views.launch_template import template
 from support.timing import npy, runs
@@ -320,3 +321,12 @@ def test_sizes_may_depend_on_the_device(device, build):
     on_cpu = device.builder.targets[device.target].kind == "cpu"
     assert device.time(build, text).steps[0].global_size == (2 + on_cpu,)
     assert device.time(build, "constants.on_cpu = 5\n" + text).steps[0].global_size == (7,)
+
+
+def test_a_group_beyond_the_devices_limit_is_the_drivers_to_refuse_if_the_kernel_allows_it(cpu):
+    """ROCm's devices tell 256, and run 1,024 of a kernel that was compiled for them."""
+    built = cpu.build("kernel void k(global int *x) { x[0] = 1; }")
+    launch = '[[launch]]\nkernel = "k"\nglobal = [128, 64]\nlocal = [128, 64]\nargs.x.count = 1'
+    roomy = replace(built, kernels={"k": replace(built.kernels["k"], max_work_group=8192)})
+    usual, allowed = (cpu.run(one, launch).diagnostics[0].message for one in (built, roomy))
+    assert "this device takes 4096" in usual and "the driver refuses" in allowed

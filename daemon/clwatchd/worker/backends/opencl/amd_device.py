@@ -18,9 +18,6 @@ class AmdDevice(OpenClDevice):
 
 
 def corrected(told: Limits) -> Limits:
-    # CL_DEVICE_MAX_WORK_GROUP_SIZE is only the size that the driver prefers (cl_device.cpp). A launch is checked
-    # against its kernel's own limit (cl_execute.cpp), which can be as large as a group's longest side (rocdevice.cpp).
-    work_group = max(told.work_group, *told.work_group_sides)
     # It tells the first level of cache. The last level of the MI300 and MI350 is as large as the usual sweep.
     last_level = 256 * MIB if re.match(r"gfx9[45]", told.processor) else 0
-    return replace(told, work_group=work_group, cache_bytes=max(told.cache_bytes, last_level))
+    return replace(told, cache_bytes=max(told.cache_bytes, last_level))
