@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -110,6 +111,7 @@ class OpenClDevice(Device):
         self._context, device = driver.open(target)
         self._queue = cl.CommandQueue(self._context, device, cl.command_queue_properties.PROFILING_ENABLE)
         self._helpers: dict[tuple[Any, Spacing], dict[str, cl.Kernel]] = {}
+        self._transfers: list[cl.Event] = []  # each holds its array, and waits when it is dropped
         self._listed_source: Unit | None = None
         self._listed: dict[str, dict[tuple[Size, str], Launched]] = {}
         self.limits = devices.limits(device)
@@ -150,12 +152,30 @@ class OpenClDevice(Device):
 
     def copy(self, to: Any, source: Any, image_size: Size | None = None) -> None:
         # For images, the bare calls: pyopencl's wrapper refuses arrays of them.
-        if image_size and isinstance(to, cl.Image):
+        if image_size and cl.mem_object_type.IMAGE1D_ARRAY in (to.type, source.type):
+            self._copy_through_host(to, source, image_size)
+        elif image_size and isinstance(to, cl.Image):
             cl._cl._enqueue_copy_buffer_to_image(self._queue, source, to, 0, (0,), image_size)
         elif image_size:
             cl._cl._enqueue_copy_image_to_buffer(self._queue, source, to, (0,), image_size, 0)
         else:
             cl.enqueue_copy(self._queue, to, source, byte_count=source.size)
+
+    def _copy_through_host(self, to: Any, source: Any, size: Size) -> None:
+        """NVIDIA copies nothing between a buffer and an array of 1D images. The queue may be paused, so no waiting."""
+        is_write = isinstance(to, cl.Image)
+        image, queue = to if is_write else source, self._queue
+        pixels = np.empty(math.prod(size) * image.element_size, np.uint8)
+        if is_write:
+            self._transfers += (
+                cl.enqueue_copy(queue, pixels, source, is_blocking=False),
+                cl._cl._enqueue_write_image(queue, image, (0,), size, pixels, is_blocking=False),
+            )
+        else:
+            self._transfers += (
+                cl._cl._enqueue_read_image(queue, image, (0,), size, pixels, is_blocking=False),
+                cl.enqueue_copy(queue, to, pixels, is_blocking=False),
+            )
 
     def load(self, binary: Unit, language: LanguageName) -> OpenClModule:
         return OpenClModule(self._driver, self._queue, binary, language)
@@ -190,6 +210,7 @@ class OpenClDevice(Device):
 
     def finish(self) -> None:
         self._queue.finish()
+        self._transfers.clear()
 
     def timestamps(self, event: cl.Event) -> tuple[int, int]:
         return event.profile.start, event.profile.end
