@@ -1,6 +1,7 @@
 """What one call of a driver's compiler was given, with the headers as they were at that moment."""
 
 import posixpath
+import re
 import shlex
 import struct
 from pathlib import Path
@@ -36,6 +37,8 @@ def source_unit(
     text: bytes, options: str, working_folder: str, embedded: dict[str, bytes], driver: str
 ) -> Unit:
     plain, defines, named = split(options, driver)
+    # No table can hold a define that runs on to another line, and one such would spoil the whole project.
+    defines = tuple((name, re.sub(r"[\r\n]", " ", value).rstrip("\\ \t")) for name, value in defines)
     folders = (
         *[EMBEDDED] * bool(embedded),
         *(posixpath.normpath(f"{working_folder}/{one}" if one[0] != "/" else one) for one in named),

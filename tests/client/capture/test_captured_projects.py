@@ -311,7 +311,7 @@ def test_unused_kernels_can_be_left_out_of_a_build(user, tmp_path):
 def test_quotes_and_backslashes_in_options_mean_what_the_driver_made_of_them(user):
     found, programs = capture(r'''
         text = "kernel void quoted(global int *x) { x[0] = A, x[1] = B, x[2] = C; }"
-        build(text, r"""-DA='a' -DB="1 + 2" -DC='\n'""").quoted(queue, (1,), None, floats())
+        build(text, r"""-DA='a' -DB="1 + 2" -DC='\n' -DD=\"d\" """).quoted(queue, (1,), None, floats())
     ''')
-    assert programs["quoted"]["defines"] == {"A": "'a'", "B": "1 + 2", "C": r"'\n'"}
+    assert programs["quoted"]["defines"] == {"A": "'a'", "B": "1 + 2", "C": r"'\n'", "D": r"\d"}
     assert replays(found) == {"quoted": ["matches"]}
