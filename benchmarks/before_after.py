@@ -1,6 +1,6 @@
 """The same saves through several checkouts, in turns, so that the machine's drift favours none.
 
-python benchmarks/before_after.py [--saves N] CHECKOUT...        each has its own .venv
+python benchmarks/before_after.py [--saves N] [--gpu] CHECKOUT...        each has its own .venv
 """
 
 import argparse
@@ -33,10 +33,14 @@ def small(user, work, target):
     source = small_copy(work, target)
     source.with_name("clwatch.toml").write_text(CONFIG)
     folder, text = watching(user, work, source, target, run=True), source.read_text()
-    while target == "cpu":
+    while target in ("cpu", "gpu"):
         times = save(source, edited(text, "saxpy"), folder, has_verdict, complete)
         yield dict(
-            zip(("Small kernel, PoCL, to its time and verdict", "The same, complete"), times, strict=True)
+            zip(
+                (f"Small kernel, {folder.name}, to its time and verdict", "The same, complete"),
+                times,
+                strict=True,
+            )
         )
     while True:
         (fresh,) = save(source, edited(text, "saxpy"), folder, complete)
@@ -78,6 +82,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkouts", nargs="+", type=Path)
     parser.add_argument("--saves", type=int, default=25)
+    parser.add_argument("--gpu", action="store_true", help="time only a small kernel on the GPU")
     given = parser.parse_args()
     print(f"| Case | {' | '.join(one.resolve().name for one in given.checkouts)} |")
     print("|---" * (len(given.checkouts) + 1) + "|")
@@ -86,7 +91,8 @@ def main():
         subprocess.run(
             [python, "-m", "compileall", "-q", checkout / "client", checkout / "daemon"], check=True
         )
-    for case, *words in ((small, "gfx1100"), (small, "cpu"), (command,), (large,), (tree,)):
+    usual = ((small, "gfx1100"), (small, "cpu"), (command,), (large,), (tree,))
+    for case, *words in [(small, "gpu")] if given.gpu else usual:
         with ExitStack() as held:
             sides, times = [], defaultdict(lambda: defaultdict(list))
             for checkout in given.checkouts:
