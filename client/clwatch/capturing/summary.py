@@ -25,7 +25,7 @@ class CapturedKernel(Record):
     device: str
     launches: int
     timed: int
-    """The launches that the times are of: those that the program waited for."""
+    """The launches that the times are of: those that the program waited for, or a sample of them."""
     total_ns: int | None
     median_ns: int | None
     share: float | None

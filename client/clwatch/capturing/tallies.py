@@ -13,14 +13,14 @@ from clwatch.protocol.record import Record
 
 NUMBERS, SHAPES, TALLIES = 32, 64, 16384
 _BUCKETS = 768
-_WANTS_AT, _NUMBERS_AT, _SHAPES_AT, _BUCKETS_AT = 8, 16, 8 * (2 + NUMBERS), 8 * (2 + NUMBERS + SHAPES)
+_WANTS_AT, _NUMBERS_AT, _SHAPES_AT, _BUCKETS_AT = 24, 32, 8 * (4 + NUMBERS), 8 * (4 + NUMBERS + SHAPES)
 _SIZE = _BUCKETS_AT + 16 * _BUCKETS
 
 
 class Times(Record):
     launches: int
     timed: int
-    """Fewer than `launches` if the program did not wait for some."""
+    """Fewer than `launches` if the program did not wait for some, or if the times are from a sample."""
     total_ns: int | None = None
     median_ns: int | None = None
     longest_ns: int | None = None
@@ -55,9 +55,9 @@ class Tallies:
     def times(self, tally: int) -> Times:
         """A bucket is a sixteenth of its lower bound wide, and its mean stands for each time in it."""
         content = os.pread(self._file, _SIZE, tally * _SIZE)
-        (launches,) = struct.unpack_from("=Q", content)
+        launches, timed = struct.unpack_from("=2Q", content)
         buckets = [bucket for bucket in struct.iter_unpack("=2Q", content[_BUCKETS_AT:]) if bucket[0]]
-        if not (timed := sum(count for count, _ in buckets)):
+        if not (covered := sum(count for count, _ in buckets)):
             return Times(launches, 0)
 
         def ranked(rank: int) -> int:
@@ -66,8 +66,8 @@ class Tallies:
                     return int(total // count)
             raise AssertionError("a rank is below the count")
 
-        median = (ranked((timed - 1) // 2) + ranked(timed // 2)) // 2
-        return Times(launches, timed, sum(total for _, total in buckets), median, ranked(timed - 1))
+        median = (ranked((covered - 1) // 2) + ranked(covered // 2)) // 2
+        return Times(launches, timed, sum(total for _, total in buckets), median, ranked(covered - 1))
 
     def _write(self, tally: int, offset: int, *words: int) -> None:
         os.pwrite(self._file, packed(*words), tally * _SIZE + offset)

@@ -81,9 +81,11 @@ def test_a_crash_leaves_what_was_whole_and_the_launch_that_crashed(user, host, t
     }
 
 
-def test_memory_does_not_grow_with_launches(user, host):
+def test_memory_does_not_grow_with_launches_and_their_times_are_sampled(user, host):
     _, kernels, said = captured(user, "--no-run", "--", host, "many", 50_000)
-    assert kernels["add"]["launches"] == kernels["add"]["timed"] == 51_005
+    add = kernels["add"]
+    assert add["launches"] == 51_005 and 4_000 < add["timed"] <= 51_005
+    assert add["total_ns"] > 0.45 * add["launches"] * add["median_ns"]  # it is of all, and not of the sample
     assert int(said.partition("grew ")[2].split()[0]) < 150  # the smallest leak would take 400
 
 

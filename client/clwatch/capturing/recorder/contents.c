@@ -93,7 +93,7 @@ void read_before(struct contents *contents, handle queue, u32 waits, const handl
 void read_after(struct contents *contents, handle queue, handle launch, int error) {
     if (error || !launch) contents->ending = REFUSED;
     read_all(contents, AFTER, queue, 1, &launch);
-    if (contents->last && !may_block()) return when_complete(contents->last, NULL, contents);
+    if (contents->last && !may_block()) return when_complete(contents->last, NULL, 0, contents);
     if (contents->last) driver.clWaitForEvents(1, &contents->last);
     deliver(contents);
 }

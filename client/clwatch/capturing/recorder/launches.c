@@ -1,6 +1,8 @@
 // Counts every launch, and offers clwatch those that its tally asks for.
 #include "recorder.h"
 
+enum { ALL_TIMED = 1000, SHORT_NANOSECONDS = 100000, SAMPLE_BITS = 4 };
+
 struct range { u32 dimensions; sizes offset, global, local; };
 
 static u64 shape_of(const struct object *kernel, struct range range) {
@@ -31,6 +33,13 @@ static struct contents *offer(const struct object *kernel, u64 ordinal, struct r
     return read_request(&call);
 }
 
+// How many launches this one's time stands for, or 0 to leave it untimed. An event costs a GPU some microseconds, so
+// a short and frequent kernel is sampled. The golden ratio keeps the sample out of step with the program's loops.
+static u64 weight_of(const struct tally *tally, u64 ordinal) {
+    if (tally->timed < ALL_TIMED || tally->timed_nanoseconds > tally->timed * SHORT_NANOSECONDS) return 1;
+    return ordinal * 0x9E3779B97F4A7C15 >> (64 - SAMPLE_BITS) ? 0 : 1 << SAMPLE_BITS;
+}
+
 static int launch(handle queue, handle kernel, u32 dimensions, sizes offset, sizes global, sizes local, u32 waits,
                   const handle *list, handle *event) {
     struct object *object = find(kernel);
@@ -39,16 +48,17 @@ static int launch(handle queue, handle kernel, u32 dimensions, sizes offset, siz
         return driver.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local, waits, list, event);
     u64 ordinal = __atomic_add_fetch(&tally->launches, 1, __ATOMIC_RELAXED);
     struct contents *contents = offer(object, ordinal, (struct range){dimensions, offset, global, local});
-    handle own = NULL, read = NULL;
+    u64 weight = event || contents ? 1 : weight_of(tally, ordinal);
+    handle own = NULL, read = NULL, *done = weight ? &own : NULL;
     if (contents) read_before(contents, queue, waits, list), read = last_read(contents);
     if (read) waits = 1, list = &read;  // which itself waits for the program's list
-    int error = driver.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local, waits, list, &own);
+    int error = driver.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local, waits, list, done);
     if (error) __atomic_sub_fetch(&tally->launches, 1, __ATOMIC_RELAXED);
     if (contents) read_after(contents, queue, own, error);
     if (error || !own) return error;
     if (event) driver.clRetainEvent(*event = own);
     collect(1);
-    when_complete(own, tally, NULL);
+    when_complete(own, tally, weight, NULL);
     if (contents) collect(1);
     return 0;
 }

@@ -4,7 +4,7 @@
 
 enum { AFTER_A_WAIT = 8, MOST_PROPERTIES = 64 };
 
-struct pending { struct pending *next; handle event; struct tally *tally; struct contents *contents; };
+struct pending { struct pending *next; handle event; struct tally *tally; u64 weight; struct contents *contents; };
 
 static struct pending *first, **last = &first;
 static u64 lock[8];
@@ -27,23 +27,25 @@ static struct pending *take(void) {
     return pending;
 }
 
-void when_complete(handle event, struct tally *tally, struct contents *contents) {
+void when_complete(handle event, struct tally *tally, u64 weight, struct contents *contents) {
     struct pending *pending = malloc(sizeof *pending);
     if (!pending) return;
-    *pending = (struct pending){NULL, event, tally, contents};
+    *pending = (struct pending){NULL, event, tally, weight, contents};
     append(pending);
 }
 
 // Sixteen buckets for each power of two.
-static void add_time(struct tally *tally, handle event) {
+static void add_time(struct tally *tally, handle event, u64 weight) {
     u64 start, end;
     if (driver.clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL) ||
         driver.clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL) || end < start)
         return;
     u64 time = end - start, shift = 59 - __builtin_clzl(time | 16), bucket = 16 * shift + (time >> shift);
     if (bucket >= BUCKETS) return;
-    __atomic_add_fetch(&tally->buckets[bucket].nanoseconds, time, __ATOMIC_RELAXED);
-    __atomic_add_fetch(&tally->buckets[bucket].count, 1, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&tally->buckets[bucket].nanoseconds, time * weight, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&tally->buckets[bucket].count, weight, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&tally->timed_nanoseconds, time, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&tally->timed, 1, __ATOMIC_RELAXED);
 }
 
 // Stops at the `patience`th that still runs. Those go to the back, so a stalled queue holds up no other.
@@ -55,7 +57,7 @@ void collect(int patience) {
             continue;
         }
         if (pending->contents) deliver(pending->contents);
-        else add_time(pending->tally, pending->event), driver.clReleaseEvent(pending->event);
+        else add_time(pending->tally, pending->event, pending->weight), driver.clReleaseEvent(pending->event);
         free(pending);
     }
 }

@@ -16,9 +16,9 @@ struct call { int socket; };  // negative once it has failed, and then every ans
 
 // One kernel's counters, in memory shared with clwatch and with the program's other processes.
 struct tally {
-    u64 launches;
+    u64 launches, timed, timed_nanoseconds;
     u64 wants_shapes, numbers[NUMBERS], shapes[SHAPES];  // written by clwatch: which launches to offer
-    struct { u64 count, nanoseconds; } buckets[BUCKETS];
+    struct { u64 count, nanoseconds; } buckets[BUCKETS];  // a sampled launch counts for those that it stands for
 };
 
 extern struct tally *tallies;
@@ -67,4 +67,4 @@ void read_after(struct contents *, handle queue, handle launch, int error), deli
 // queues.c
 
 int may_block(void);
-void when_complete(handle event, struct tally *, struct contents *), collect(int patience);
+void when_complete(handle event, struct tally *, u64 weight, struct contents *), collect(int patience);
