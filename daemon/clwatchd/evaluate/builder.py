@@ -51,7 +51,8 @@ class _SharedBuild:
         advanced.set()
 
     def abandon_if_unwanted(self) -> None:
-        if not self.waiters:
+        is_built = self.latest and self.latest.status != "partial"  # and on its way into the cache
+        if not self.waiters and not is_built:
             self.task.cancel()
 
 

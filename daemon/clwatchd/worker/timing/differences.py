@@ -1,5 +1,6 @@
 """Finds where two buffers disagree by more than a tolerance."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,7 @@ from clwatchd.worker.timing.rounding import Source, beyond_rounding
 
 RELATIVE = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 """By a float's size in bytes: room for sums in another order, and for fused multiply-adds."""
+_NORMALISED = re.compile(r"[su]norm_int(8|16)")
 
 
 def difference(
@@ -30,6 +32,9 @@ def difference(
     launch = sources[0].launch
     if launch.harness.equal(found, wanted, content.size):
         return None
+    image = launch.buffers[sources[0].name][1]
+    if image and _NORMALISED.fullmatch(image.format) and tolerance == Tolerance():
+        tolerance = Tolerance(absolute=1)  # OpenCL lets a device round a pixel either way
     yield COMPILING  # the probes for the types of raw bytes
     kinds, differing = list(numbers(launch.harness, content.spans())), []
 

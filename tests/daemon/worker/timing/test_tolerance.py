@@ -311,3 +311,10 @@ def test_a_difference_outlives_a_run_that_fails_on_changed_inputs(device):
     assert replies[-1].corrupted
     # The daemon names what was running when a worker hangs or dies.
     assert any("output differs from" in (reply.running or "") for reply in replies)
+
+
+@pytest.mark.parametrize(("step", "differing"), [(1, []), (2, [("y[0][0]", 256)])])
+def test_a_normalised_pixel_may_be_rounded_either_way(device, step, differing):
+    old, new = (f"write_imagef(y, (int2)(i, 0), (float4)({level} / 255.0f))" for level in (100, 100 + step))
+    args = 'y = { size = [256, 1], channels = "r", format = "unorm_int8" }'
+    assert compare(device, "write_only image2d_t y", old, new, args) == differing

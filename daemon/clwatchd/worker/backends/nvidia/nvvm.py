@@ -16,8 +16,12 @@ from clwatchd.worker.analysis.ptx import Module
 from clwatchd.worker.backends.interface import Build
 from clwatchd.worker.unit import Unit
 
-OPTIONS = ("-nv-line-info",)
+LINES_OPTION = "-nv-line-info"
+OPTIONS = (LINES_OPTION,)
 """What clwatch adds to the user's options, with a driver and without one."""
+LINES_FAULT = "Broken module found"
+"""Asked for source lines, it breaks on some functions that it inlines, such as CLBlast's and pyFAI's."""
+WITHOUT_LINES = {"lines": f"with {LINES_OPTION}, NVIDIA's compiler fails on this program"}
 
 # The driver's default language is OpenCL C 3.0, and it leaves the format of image stores to the GPU.
 _DRIVERS_OPTIONS = ("-cl-nv-cstd=CL3.0", "-nv-m64", "-cl-nv-use-sust-p", "-cl-nv-arch")
@@ -52,7 +56,10 @@ class Nvvm:
         """As a driver's own build: the raw log, and PTX for `program.bin`. Raises UnavailableError."""
         if not self._is_proved:
             self._prove(unit)
-        return self._translate(unit)
+        made = self._translate(unit)
+        if made.status == "error" and LINES_FAULT in made.log:
+            return replace(self._translate(unit, added=()), missing=WITHOUT_LINES)
+        return made
 
     def _prove(self, unit: Unit) -> None:
         made = self._translate(replace(unit, text=LANGUAGES["opencl"].sample, options=(), include_dirs=()))
@@ -63,10 +70,10 @@ class Nvvm:
             )
         self._is_proved = True
 
-    def _translate(self, unit: Unit) -> Build:
+    def _translate(self, unit: Unit, added: tuple[str, ...] = OPTIONS) -> Build:
         # The driver keeps this one for ptxas. Its own options come last, and so win over the user's.
         given = (option for option in unit.options if not option.startswith("-cl-nv-opt-level="))
-        options = (*given, *OPTIONS, "-cl-kernel-arg-info", *_DRIVERS_OPTIONS, unit.target.name)
+        options = (*given, *added, "-cl-kernel-arg-info", *_DRIVERS_OPTIONS, unit.target.name)
         words = " ".join((*options, *(f"-I{folder}" for folder in unit.include_dirs))).encode()
         text, length = ctypes.c_char_p(unit.text), ctypes.c_size_t(len(unit.text))
         log, ptx = ctypes.c_char_p(), ctypes.c_char_p()
@@ -83,8 +90,8 @@ class Nvvm:
                 f"or put its {nvidia.COMPILER} in LD_LIBRARY_PATH. PTX and cubins build without it"
             )
         if failed:
-            return Build("error", said + "\n", added_options=OPTIONS)
-        return Build("partial", said and said + "\n", files={"program.bin": code}, added_options=OPTIONS)
+            return Build("error", said + "\n", added_options=added)
+        return Build("partial", said and said + "\n", files={"program.bin": code}, added_options=added)
 
 
 def _library() -> ctypes.CDLL:

@@ -17,6 +17,7 @@ from clwatch.protocol.target import Target
 from clwatchd.toolchains.toolchain import Toolchain
 from clwatchd.worker.backends import crashes
 from clwatchd.worker.backends.interface import Build, Compiled, file_identity, with_figures
+from clwatchd.worker.backends.nvidia.nvvm import LINES_FAULT, LINES_OPTION, WITHOUT_LINES
 from clwatchd.worker.backends.opencl import devices, icd, linking, queries
 from clwatchd.worker.backends.opencl.vendor import RefusedError, Vendor, vendor_of
 from clwatchd.worker.unit import Unit
@@ -34,8 +35,6 @@ _ARGUMENT_INFO_FAULT = "Parsing error near '}'"
 _NO_ARGUMENTS = (
     "the driver does not tell them; NVIDIA's does not where a kernel calls one that has no argument"
 )
-# Asked for source lines, it breaks on some functions that it inlines, such as CLBlast's and pyFAI's.
-_LINES_OPTION, _LINES_FAULT = "-nv-line-info", "Broken module found"
 _WARM_UP = b"kernel void warm(global float *x) { x[get_global_id(0)] = sqrt(x[0]); }\n"
 
 
@@ -52,7 +51,7 @@ class Driver:
         self._targets = devices.targets(found, identity, " (embedded)" * (toolchain.origin == "embedded"))
         self._devices = {target.name: device for target, device in zip(self._targets, found, strict=True)}
         self._contexts: dict[str, cl.Context] = {}
-        self._without_lines: cl.Program | None = None  # the latest that met `_LINES_FAULT`
+        self._without_lines: cl.Program | None = None  # the latest that met `LINES_FAULT`
 
     def targets(self) -> list[Target]:
         return self._targets
@@ -113,9 +112,10 @@ class Driver:
         """All that the API tells but the binary, which can take long."""
         device = self.open(unit.target)[1]
         told = queries.kernels(program, device)
-        missing, added = {}, self._added_options(lines=program is not self._without_lines)
+        missing: dict[str, str] = {}
+        added = self._added_options(lines=program is not self._without_lines)
         if added != self._vendor.options:
-            missing["lines"] = f"with {_LINES_OPTION}, NVIDIA's compiler fails on this program"
+            missing |= WITHOUT_LINES
         if unit.is_source and any(one.arguments is None for one in told.values()):
             told = self._with_arguments(unit, told)
             if any(one.arguments is None for one in told.values()):
@@ -143,14 +143,14 @@ class Driver:
         }
 
     def _added_options(self, *, lines: bool) -> tuple[str, ...]:
-        return tuple(option for option in self._vendor.options if lines or option != _LINES_OPTION)
+        return tuple(option for option in self._vendor.options if lines or option != LINES_OPTION)
 
     def _program(self, unit: Unit, binary: bytes | None = None) -> cl.Program:
         """`binary`, if given, stands for the unit's text."""
         try:
             return self._built(unit, binary, self._vendor.options)
         except RefusedError as error:
-            if _LINES_FAULT not in str(error) or _LINES_OPTION not in self._vendor.options:
+            if LINES_FAULT not in str(error) or LINES_OPTION not in self._vendor.options:
                 raise
         self._without_lines = program = self._built(unit, binary, self._added_options(lines=False))
         return program
