@@ -43,9 +43,8 @@ class Previous:
         except (OSError, ClwatchError) as error:
             log.error("%s was not added to the history: %s", build.report.program, error)
         self.good = build
-        if (
-            build.timed or build.crashed
-        ):  # the older build may be the one that hung, and must not fail later saves
+        # After a crash the older build may be the one at fault, and must not fail later saves.
+        if build.timed or build.crashed:
             self._timed = build if build.timed else None
 
     def blobs(self) -> Iterable[str]:

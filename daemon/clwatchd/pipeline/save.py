@@ -104,17 +104,15 @@ def failed(job: Job, save: Save, previous: Previous, message: str, *, unavailabl
 
 async def _base(job: Job, save: Save, previous: Previous) -> reports.Against:
     """The one build that figures, diffs, times and outputs are all compared with."""
-    saved = previous.base(job)
+    saved = previous.base(job)  # also with a baseline, as it recalls the listings to keep after an error
     if baseline := job.baseline:
         if not baseline.work:
             return reports.Against(baseline.name, lacking=baseline.lacking)
         return await _rebuilt(job, save, baseline.name, baseline.work)
     if not saved:
         return reports.Against("")
-    name, target = (
-        f"revision {saved.revision}" if saved.revision else "the last save",
-        job.work.inputs.recipe.target,
-    )
+    name = f"revision {saved.revision}" if saved.revision else "the last save"
+    target = job.work.inputs.recipe.target
     is_run = saved.timed and bool(job.work.runs)
     if is_run and saved.inputs.recipe.target.identity != target.identity:
         # Another driver's binary may not load, and its time would say nothing of the edit.
